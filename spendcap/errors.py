@@ -1,0 +1,122 @@
+"""Every error that spendcap raises. `status` and `code` are those of the REST API."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, ClassVar
+
+
+class SpendcapError(Exception):
+    """The root of all spendcap errors. `detail` names the field or cause."""
+
+    status: ClassVar[int] = 500
+    code: ClassVar[str] = "error"
+
+    # Children take only keywords beside `detail`, so the default pickling restores them whole.
+    def __init__(self, detail: str, *, retry_after: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.retry_after = retry_after
+
+
+class InvalidError(SpendcapError, ValueError):
+    """Bad input. Nothing was changed."""
+
+    status = 400
+    code = "invalid"
+
+    def __init__(self, reason: str, *, field: str | None = None) -> None:
+        super().__init__(f"{field}: {reason}" if field else reason)
+        self.reason = reason
+        self.field = field
+
+
+class UnknownPriceError(SpendcapError):
+    """A `usd` cap is in scope, and the claim cannot be priced."""
+
+    status = 400
+    code = "unknown_price"
+
+
+class NotAuthenticatedError(SpendcapError):
+    """The API key is missing, unknown, expired or revoked."""
+
+    status = 401
+    code = "not_authenticated"
+
+
+class BudgetExceededError(SpendcapError):
+    """A cap refused the claim.
+
+    `limit` names the meter. `line` is the refusing cap's budget line, if it is a stored cap.
+    `cap` and `spent` are None where the caller may not see the platform's figures.
+    """
+
+    status = 402
+    code = "budget_exceeded"
+
+    def __init__(
+        self,
+        detail: str,
+        *,
+        limit: str = "",
+        cap: int | Decimal | None = None,
+        spent: int | Decimal | None = None,
+        requested: int | Decimal | None = None,
+        line: Mapping[str, Any] | None = None,
+        retry_after: int | None = None,
+    ) -> None:
+        super().__init__(detail, retry_after=retry_after)
+        self.limit = limit
+        self.cap = cap
+        self.spent = spent
+        self.requested = requested
+        self.line = line
+
+
+class TenantFrozenError(SpendcapError):
+    """The tenant is frozen or archived, and is granted nothing new."""
+
+    status = 402
+    code = "tenant_frozen"
+
+
+class PermissionDeniedError(SpendcapError):
+    """The API key's role does not allow this."""
+
+    status = 403
+    code = "permission_denied"
+
+
+class NotFoundError(SpendcapError):
+    """It does not exist, or it belongs to another tenant."""
+
+    status = 404
+    code = "not_found"
+
+
+class IdempotencyConflictError(SpendcapError):
+    """The idempotency key was used before with a different request."""
+
+    status = 409
+    code = "idempotency_conflict"
+
+
+class ClaimClosedError(SpendcapError):
+    """The operation contradicts what already happened to the claim."""
+
+    status = 409
+    code = "claim_closed"
+
+
+class TooLargeError(SpendcapError):
+    """The request is past a size limit."""
+
+    status = 413
+    code = "too_large"
+
+
+class UnavailableError(SpendcapError):
+    """The ledger cannot be reached in time. The operation is safe to retry."""
+
+    status = 503
+    code = "unavailable"

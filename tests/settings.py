@@ -1,0 +1,2 @@
+SECRET_KEY = "tests"
+USE_TZ = True
