@@ -1,0 +1,155 @@
+"""The fields of every request. They type the services, check the input and make the schema."""
+
+from typing import Annotated, Any, Literal, Required
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from spendcap.rules import limits
+from spendcap.rules.caps import Mode
+from spendcap.rules.claims import OnExpiry
+from spendcap.rules.fields import (
+    Amount,
+    Amounts,
+    Count,
+    LabelKey,
+    LabelSet,
+    LabelValue,
+    MeterName,
+    Moment,
+    Name,
+    Reason,
+    Seconds,
+    Slug,
+    TimeZone,
+    strict,
+)
+from spendcap.rules.windows import Period
+
+Role = Literal["read", "spend", "admin"]
+
+
+@strict
+class _Usage(TypedDict, total=False):
+    amounts: Amounts
+    model: LabelValue | None
+    """Prices the tokens when `amounts` has no `usd`."""
+    provider: LabelValue | None
+    cache_read_tokens: Count
+    """How many of the input tokens were read from the provider's cache."""
+    cache_write_tokens: Count
+
+
+@strict
+class ClaimBody(_Usage, total=False):
+    minimum: Amounts
+    """Take as much as remains, down to this."""
+    labels: LabelSet
+    ttl_seconds: Seconds
+    on_expiry: OnExpiry
+
+
+@strict
+class SpendBody(ClaimBody, total=False):
+    force: bool
+    """Book spend that already happened, past any cap."""
+    at: Moment
+    """When forced spend happened. Needs an admin key."""
+
+
+@strict
+class SettleBody(_Usage, total=False):
+    failed: bool
+    """Book 0 for every meter that is not stated, except `attempts`."""
+
+
+@strict
+class ReleaseBody(TypedDict):
+    pass
+
+
+@strict
+class ExtendBody(TypedDict, total=False):
+    ttl_seconds: Seconds
+
+
+@strict
+class BatchBody(TypedDict):
+    operations: Annotated[list[Any], Field(max_length=limits.MAX_OPERATIONS)]
+    """Bodies with an `op`: `claim` or `spend`, with an optional `idempotency_key`, or
+    `settle` or `release`, with the claim's `id`."""
+
+
+@strict
+class TenantBody(TypedDict, total=False):
+    name: Name
+    time_zone: TimeZone
+    month_starts_on: Annotated[int, Field(ge=1, le=31)]
+    plan: Slug | None
+    frozen: bool
+    archived: bool
+
+
+@strict
+class CapBody(TypedDict, total=False):
+    meter: Required[MeterName]
+    amount: Required[Amount]
+    period: Required[Period]
+    mode: Mode
+    match: LabelSet
+    """Count only claims with these labels."""
+    per: LabelKey | None
+    """Keep a counter for each value of this label."""
+    alert_at: Annotated[
+        list[Annotated[int, Field(ge=1, le=1000)]], Field(max_length=limits.MAX_THRESHOLDS)
+    ]
+    """Percentages of the cap."""
+
+
+@strict
+class PlanBody(TypedDict, total=False):
+    name: Name
+    default: bool
+    """New tenants get this plan."""
+
+
+@strict
+class MeterBody(TypedDict):
+    decimals: Annotated[int, Field(ge=0, le=9)]
+
+
+@strict
+class PriceBody(TypedDict, total=False):
+    """Dollars per million tokens. A cache rate that is left out equals the input rate."""
+
+    provider: LabelValue | None
+    input: Required[Amount]
+    output: Required[Amount]
+    cache_read: Amount | None
+    cache_write: Amount | None
+
+
+@strict
+class KeyBody(TypedDict, total=False):
+    name: Name
+    role: Required[Role]
+    tenant: Slug | None
+    expires_at: Moment | None
+
+
+@strict
+class TopUpBody(TypedDict, total=False):
+    amount: Required[Amount]
+    reason: Required[Reason]
+    expires_at: Moment | None
+    labels: LabelSet
+    """Whose counter to raise, on a `per` cap."""
+
+
+@strict
+class AdjustmentBody(TypedDict, total=False):
+    amounts: Required[Amounts]
+    """Signed: a negative amount gives budget back."""
+    reason: Required[Reason]
+    labels: LabelSet
+    at: Moment

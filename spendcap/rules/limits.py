@@ -1,0 +1,14 @@
+"""A bound on everything. docs/api.md states these to users."""
+
+MAX_UNITS = 2**63 - 1
+MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_OPERATIONS = 1000
+MAX_AMOUNTS = 32
+MAX_LABELS = 16
+MAX_LABEL_LENGTH = 200
+MAX_CAPS = 50  # for each tenant, each plan and the platform
+MAX_THRESHOLDS = 10
+MAX_TTL_SECONDS = 24 * 60 * 60
+DEFAULT_TTL_SECONDS = 900
+MAX_PAGE_SIZE = 1000
+EARLIEST_YEAR, LATEST_YEAR = 2000, 2199
