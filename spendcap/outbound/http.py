@@ -1,0 +1,123 @@
+"""The HTTP client for addresses that users choose."""
+
+import functools
+import ssl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from ipaddress import ip_network
+
+import httpcore2
+import httpx2
+
+from spendcap.local import Budget
+from spendcap.outbound.addresses import Network, parse_url
+from spendcap.outbound.network import (
+    BlockedError,
+    Connection,
+    DeadlineError,
+    RequestError,
+    Resolver,
+    TimeLeft,
+    resolve,
+)
+
+__all__ = ["USER_AGENT", "BlockedError", "DeadlineError", "GuardedClient", "Reply", "RequestError"]
+
+USER_AGENT = "spendcap"
+_HEADERS = {"user-agent": USER_AGENT, "accept-encoding": "gzip", "connection": "close"}
+# One layer at most: gzip inside gzip can inflate for hours without giving a byte to count.
+_READABLE_ENCODINGS = ("", "identity", "gzip", "deflate")
+_system_trust = functools.cache(httpx2.create_ssl_context)
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: httpx2.Headers
+    body: bytes
+    truncated: bool
+
+
+class GuardedClient:
+    """Reaches public addresses and `allowed_networks` only. Safe to share between threads.
+
+    One call is one physical request on a connection of its own: it follows no redirect, makes no
+    retry and uses no proxy. A bad URL raises `InvalidError`, any other failure `RequestError`.
+    """
+
+    def __init__(
+        self,
+        allowed_networks: Iterable[Network | str] = (),
+        *,
+        resolver: Resolver = resolve,
+        ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        self._allowed = [ip_network(network, strict=False) for network in allowed_networks]
+        self._resolver = resolver
+        self._ssl_context = ssl_context
+
+    def post(
+        self,
+        url: str,
+        content: bytes,
+        *,
+        headers: Mapping[str, str],
+        seconds: float,
+        max_bytes: int = 1024 * 1024,
+    ) -> Reply:
+        """POST, and read at most `max_bytes` of the reply, all within `seconds`."""
+        budget = Budget(seconds, max_bytes)
+        body = bytearray()
+        with self.stream(
+            "POST", url, lambda: budget.remaining_seconds, headers=headers, content=content
+        ) as response:
+            for chunk in response.iter_bytes():
+                body += chunk[: budget.take(len(chunk))]
+                if budget.truncated:
+                    break
+        return Reply(response.status_code, response.headers, bytes(body), budget.truncated)
+
+    @contextmanager
+    def stream(
+        self,
+        method: str,
+        url: str,
+        time_left: TimeLeft,
+        *,
+        headers: Mapping[str, str] | None = None,
+        content: bytes | None = None,
+    ) -> Iterator[httpx2.Response]:
+        """Send a request and give its unread response. `time_left` is asked before every wait."""
+        target = parse_url(url)
+        request = httpx2.Request(method, target, headers=_HEADERS, content=content)
+        request.headers.update(headers)
+        connection = Connection(self._allowed, self._resolver, time_left)
+        trust = (self._ssl_context or _system_trust()) if target.scheme == "https" else None
+        address = httpcore2.URL(
+            scheme=target.raw_scheme, host=target.raw_host, port=target.port, target=target.raw_path
+        )
+        try:
+            with (
+                httpcore2.ConnectionPool(ssl_context=trust, network_backend=connection) as pool,
+                pool.stream(method, address, headers=request.headers.raw, content=content) as raw,
+            ):
+                response = httpx2.Response(
+                    raw.status, headers=raw.headers, stream=_Body(raw), request=request
+                )
+                if response.headers.get("content-encoding", "").lower() not in _READABLE_ENCODINGS:
+                    raise RequestError("the reply's Content-Encoding is not gzip", sent=True)
+                yield response
+        # These errors quote what was on the wire, which may be a secret, so they are not passed on.
+        except httpcore2.ProtocolError:
+            raise RequestError("the reply broke off or is not HTTP", sent=connection.sent) from None
+        except httpx2.DecodingError:
+            raise RequestError("the reply's compression is damaged", sent=True) from None
+
+
+class _Body(httpx2.SyncByteStream):
+    def __init__(self, raw: httpcore2.Response) -> None:
+        self._raw = raw
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._raw.iter_stream()

@@ -1,0 +1,109 @@
+"""A body as readable text, and the links in it."""
+
+import io
+import re
+from dataclasses import dataclass, field
+from html.parser import HTMLParser
+
+from w3lib.encoding import html_to_unicode
+
+MAX_LINKS = 10_000  # per page
+
+_HTML = ("text/html", "application/xhtml+xml")
+_TEXT_ENDINGS = ("json", "xml", "javascript", "yaml")
+_UNSEEN = {"script", "style", "template", "noscript", "svg"}
+_CELLS = {"td", "th", "button", "label"}
+_BLOCKS = {
+    *("address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dl"),
+    *("dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4", "h5"),
+    *("h6", "header", "hr", "li", "main", "nav", "ol", "option", "p", "pre", "section", "summary"),
+    *("table", "title", "tr", "ul"),
+}
+_PIECE = 32 * 1024
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str = ""
+    links: list[str] = field(default_factory=list)  # as written, relative to `base`
+    base: str = ""
+
+
+def read(body: bytes, content_type: str) -> Document:
+    """Decode `body` as a browser would. One that is not text, such as an image, has no text."""
+    media_type = content_type.partition(";")[0].strip().lower() or "text/plain"
+    if not (media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)):
+        return Document()
+    text = html_to_unicode(content_type, body)[1].replace("\0", "")  # PostgreSQL stores no NUL
+    return _Reader().read(text) if media_type in _HTML else Document(text)
+
+
+class _Reader(HTMLParser):
+    """Builds no tree: an HTML5 tree builder needs 800 MB for 20 kB of misnested formatting tags."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._text = io.StringIO()
+        self._line = io.StringIO()
+        self._links: dict[str, None] = {}
+        self._base = ""
+        self._unseen = ""  # the element whose end we are waiting for
+        self._in_pre = False
+
+    def read(self, html: str) -> Document:
+        html = re.sub(r"&#[0-9]{100,}", "&#0", html)  # the parser raises on too many digits
+        for start in range(0, len(html), _PIECE):
+            self.feed(html[start : start + _PIECE])
+            # The parser keeps an unfinished tag, script or comment and scans it again with every
+            # piece. The middle of a huge one, such as an inline image, is of no use to us.
+            if len(self.rawdata) > 2 * _PIECE:
+                self.rawdata = self.rawdata[:1024] + self.rawdata[-1024:]
+        self.feed("\n")  # flushes the last text, and unlike close() drops a tag that was cut
+        self._end_line()
+        return Document(self._text.getvalue().rstrip(), list(self._links), self._base)
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if self._unseen or tag in _UNSEEN:
+            self._unseen = self._unseen or tag
+            return
+        self._separate(tag)
+        self._in_pre |= tag == "pre"
+        if href := dict(attrs).get("href"):
+            if tag in ("a", "area") and len(self._links) < MAX_LINKS:
+                self._links[href] = None
+            elif tag == "base":
+                self._base = self._base or href
+
+    def handle_endtag(self, tag: str) -> None:
+        if tag == self._unseen:
+            self._unseen = ""
+        elif not self._unseen:
+            self._separate(tag)
+            self._in_pre &= tag != "pre"
+
+    def handle_data(self, data: str) -> None:
+        if not self._unseen:
+            self._line.write(data)
+
+    def parse_marked_section(self, i: int, report: int = 1) -> int:
+        # `<![anything>` is a comment in HTML; older Pythons raise AssertionError on it.
+        return self.parse_bogus_comment(i)
+
+    def _separate(self, tag: str) -> None:
+        if tag in _BLOCKS:
+            self._end_line()
+        elif tag in _CELLS:
+            self._line.write(" ")
+
+    def _end_line(self) -> None:
+        line, self._line = self._line.getvalue(), io.StringIO()
+        if line := line.strip("\r\n") if self._in_pre else _collapsed(line):
+            self._text.write(line + "\n")
+
+
+def _collapsed(line: str) -> str:
+    """`line` with each run of white space made one space, without a list of all its words."""
+    line = line.translate(dict.fromkeys(b"\t\n\f\r", " ")).strip()
+    while "  " in line:
+        line = line.replace("  ", " ")
+    return line

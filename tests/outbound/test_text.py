@@ -1,0 +1,55 @@
+import codecs
+
+import pytest
+
+from spendcap.outbound.text import read
+
+
+@pytest.mark.parametrize(
+    ("body", "content_type", "text"),
+    [
+        ("café €".encode("cp1252"), "text/plain; charset=ISO-8859-1", "café €"),
+        ("日本語".encode("shift_jis"), 'text/html; charset="Shift_JIS"', "日本語"),
+        ('<meta charset="koi8-r">Привет'.encode("koi8-r"), "text/html", "Привет"),
+        ('<meta charset="koi8-r">Привет'.encode(), "text/html; charset=utf-8", "Привет"),
+        (codecs.BOM_UTF16_LE + "é".encode("utf-16-le"), "text/plain; charset=latin1", "é"),
+        ("café".encode(), "text/plain; charset=zlib", "café"),
+        ("café".encode(), "", "café"),
+        ("café é".encode()[:-1], "text/plain; charset=utf-8", "café \ufffd"),
+        ("café é".encode()[:-1], "text/plain", "café \ufffd"),
+        (b'{"a": "<b>"}', "application/ld+json", '{"a": "<b>"}'),
+        (b"a\0b", "text/plain", "ab"),
+        (b"\x89PNG", "image/png", ""),
+    ],
+)
+def test_text_comes_out_in_the_declared_charset(body, content_type, text):
+    assert read(body, content_type).text == text
+
+
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<title>T</title><h1>Big</h1><p>one\n   two<p>un<b>der</b>", "T\nBig\none two\nunder"),
+        ("<style>p{}</style><script>if(a<b)x('<p>')</script><!-- no -->seen", "seen"),
+        ("<svg><title>icon</title><path/></svg><svg/>seen", "seen"),
+        ("<table><tr><td>a<td>b<tr><td>c</table>", "a b\nc"),
+        ("<pre>\nif a:\n    b</pre>x<br>y", "if a:\n    b\nx\ny"),
+        ("1 &lt; 2 &amp; caf&eacute; &#0; &#xD800; AT&T", "1 < 2 & café \ufffd \ufffd AT&T"),
+        ("<![odd]>a<![if IE]>b<![endif]>", "ab"),
+        ('cut <a href="/some', "cut"),
+        pytest.param(f'a<img src="data:{"x" * 300_000}">b', "ab", id="inline image"),
+        pytest.param(f"a<script>{'x<y;' * 100_000}</script>b", "ab", id="long script"),
+        pytest.param(f"a<i {'x ' * 100_000}>b", "ab", id="endless attributes"),
+        pytest.param("<div>" * 20_000 + "deep", "deep", id="deep nesting"),
+        pytest.param("word " * 50_000, ("word " * 50_000).strip(), id="long text"),
+        pytest.param(f"a&#{'9' * 5000};b", "a\ufffdb", id="huge character number"),
+    ],
+)
+def test_html_comes_out_as_readable_text(html, text):
+    assert read(html.encode(), "text/html").text == text
+
+
+def test_links_are_listed_once_in_order():
+    html = b'<base href="/d/"><a href=b>1</a><a>2</a><a href="a?x=1&amp;y"></a><area href=b>'
+    document = read(html, "text/html")
+    assert (document.base, document.links) == ("/d/", ["b", "a?x=1&y"])
