@@ -116,4 +116,4 @@ class Line(NamedTuple):
 def without_platform_figures(line: Mapping[str, Any]) -> dict[str, Any]:
     """A tenant may learn that the platform refused, but not what the platform spends."""
     hidden = ("cap", "spent", "held", "remaining") if line.get("source") == "platform" else ()
-    return {**line, **dict.fromkeys(hidden)}
+    return {name: None if name in hidden else value for name, value in line.items()}

@@ -1,7 +1,6 @@
 """The life of a claim. Each function returns the claim as it stands afterwards."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeVar
 
@@ -16,11 +15,10 @@ T = TypeVar("T")
 TOKENS = (INPUT_TOKENS, OUTPUT_TOKENS)
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
+class Statement(NamedTuple):
     """What one settle says, or all of a claim's settles together."""
 
-    amounts: Units = field(default_factory=dict)
+    amounts: Units = {}
     failed: bool = False
     model: str | None = None
     cache_read_tokens: int | None = None

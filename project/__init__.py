@@ -1,0 +1,1 @@
+"""The checkout's Django project. The wheel does not ship it."""

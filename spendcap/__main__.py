@@ -1,0 +1,3 @@
+from spendcap.standalone.cli import main
+
+main()

@@ -1,0 +1,198 @@
+"""The shapes of the API's answers, for the OpenAPI schema. A test holds the views to them."""
+
+from datetime import datetime
+from typing import Any, NotRequired
+from uuid import UUID
+
+from typing_extensions import TypedDict
+
+from spendcap.rules.bodies import Role
+from spendcap.rules.caps import Mode, Source
+from spendcap.rules.claims import State
+from spendcap.rules.windows import Period
+
+Amount = int | str
+Amounts = dict[str, Amount]
+Labels = dict[str, str]
+
+
+class Problem(TypedDict):
+    """RFC 9457. `budget_exceeded` adds `requested` and the refusing cap's budget line."""
+
+    title: str
+    status: int
+    code: str
+    detail: str
+    field: NotRequired[str]
+
+
+class Claim(TypedDict):
+    id: UUID
+    state: State
+    granted: Amounts
+    settled: Amounts | None
+    overrun: Amounts
+    truncated: bool
+    estimated: bool
+    labels: Labels
+    created_at: datetime
+    expires_at: datetime
+
+
+class Outcome(TypedDict):
+    status: int
+    body: Claim | Problem
+    replayed: NotRequired[bool]
+
+
+class Batch(TypedDict):
+    results: list[Outcome]
+
+
+class BudgetLine(TypedDict):
+    name: str
+    meter: str
+    period: Period
+    mode: Mode
+    cap: Amount
+    spent: Amount
+    held: Amount
+    remaining: Amount
+    window_start: datetime | None
+    resets_at: datetime | None
+    source: Source
+    match: Labels
+    per: str | None
+    value: str | None
+    topped_up: Amount
+
+
+class Budget(TypedDict):
+    caps: list[BudgetLine]
+
+
+class Entry(TypedDict):
+    id: int
+    claim: UUID | None
+    adjustment: int | None
+    kind: str
+    meter: str
+    amount: Amount
+    labels: Labels
+    estimated: bool
+    priced_as: str | None
+    at: datetime
+    booked_at: datetime
+
+
+class Usage(TypedDict):
+    start: datetime | None
+    meter: str
+    group: dict[str, str | None]
+    amount: Amount
+    estimated: Amount
+
+
+class Refusal(TypedDict):
+    """All of one minute's refusals for one cause, with the figures of the last."""
+
+    code: str
+    detail: str
+    count: int
+    at: datetime
+    mode: Mode
+    name: str | None
+    source: Source | None
+    value: str | None
+    meter: str | None
+    cap: Amount | None
+    spent: Amount | None
+    held: Amount | None
+    requested: Amount | None
+    labels: Labels
+
+
+class Tenant(TypedDict):
+    slug: str
+    name: str
+    time_zone: str
+    month_starts_on: int
+    plan: str | None
+    frozen: bool
+    archived: bool
+
+
+class Plan(TypedDict):
+    slug: str
+    name: str
+    default: bool
+
+
+class Cap(TypedDict):
+    name: str
+    meter: str
+    amount: Amount
+    period: Period
+    mode: Mode
+    match: Labels
+    per: str | None
+    alert_at: list[int]
+
+
+class Meter(TypedDict):
+    name: str
+    decimals: int
+
+
+class Price(TypedDict):
+    model: str
+    provider: str | None
+    input: str
+    output: str
+    cache_read: str | None
+    cache_write: str | None
+
+
+class Key(TypedDict):
+    id: int
+    key: NotRequired[str]
+    name: str
+    role: Role
+    tenant: str | None
+    prefix: str
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+    last_used_at: datetime | None
+
+
+class TopUp(TypedDict):
+    id: int
+    cap: str
+    meter: str
+    amount: Amount
+    labels: Labels
+    reason: str
+    created_at: datetime
+    expires_at: datetime
+
+
+class Adjustment(TypedDict):
+    id: int
+    amounts: Amounts
+    labels: Labels
+    reason: str
+    at: datetime
+    created_at: datetime
+
+
+class AuditEvent(TypedDict):
+    id: int
+    at: datetime
+    actor: str
+    action: str
+    kind: str
+    subject: str
+    tenant: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any] | None

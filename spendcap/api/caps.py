@@ -1,0 +1,104 @@
+"""The caps of tenants, plans and the platform, and top-ups and adjustments."""
+
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from spendcap import services
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Endpoint, route, saved
+from spendcap.api.paging import Page, PageQuery, page
+from spendcap.errors import NotFoundError
+from spendcap.models.caps import PLATFORM, Cap
+from spendcap.reports import records
+from spendcap.rules.bodies import AdjustmentBody, CapBody, TopUpBody
+from spendcap.services.plans import find_plan
+
+
+def _caps(view: Endpoint) -> QuerySet[Cap]:
+    if "tenant" in view.kwargs:
+        return view.tenant().caps.all()
+    if "plan" in view.kwargs:
+        return find_plan(view.kwargs["plan"]).caps.all()
+    return Cap.objects.filter(PLATFORM)
+
+
+class Caps(Endpoint):
+    @route("admin", {200: Page[answers.Cap]}, query=PageQuery)
+    def get(self, request: Request, **owner: Any) -> HttpResponse:
+        """List caps."""
+        return page(self, _caps(self), records.cap, "name")
+
+
+class OneCap(Endpoint):
+    @route("admin", {200: answers.Cap})
+    def get(self, request: Request, name: str, **owner: Any) -> HttpResponse:
+        """Get a cap."""
+        cap = _caps(self).filter(name=name).first()
+        if cap is None:
+            raise NotFoundError(f"there is no cap {name!r}")
+        return wire.answer(records.cap(cap))
+
+    @route("admin", {200: answers.Cap, 201: answers.Cap}, body=CapBody)
+    def put(self, request: Request, name: str, **owner: Any) -> HttpResponse:
+        """Create or replace a cap."""
+        cap, created = services.put_cap(
+            name, platform=not owner, actor=self.caller.actor, **owner, **self.body()
+        )
+        return saved(records.cap(cap), created)
+
+    @route("admin", {204: None})
+    def delete(self, request: Request, name: str, **owner: Any) -> HttpResponse:
+        """Delete a cap."""
+        services.delete_cap(name, platform=not owner, actor=self.caller.actor, **owner)
+        return wire.no_content()
+
+
+class TenantCaps(Caps):
+    @route("read", {200: Page[answers.Cap]}, query=PageQuery)
+    def get(self, request: Request, **owner: Any) -> HttpResponse:
+        """List a tenant's own caps. Its budget shows its plan's too."""
+        return super().get(request, **owner)
+
+
+class OneTenantCap(OneCap):
+    @route("read", {200: answers.Cap})
+    def get(self, request: Request, name: str, **owner: Any) -> HttpResponse:
+        """Get one of a tenant's own caps."""
+        return super().get(request, name, **owner)
+
+
+class TopUps(Endpoint):
+    @route("admin", {201: answers.TopUp}, body=TopUpBody, idempotent=True)
+    def post(self, request: Request, tenant: str, name: str) -> HttpResponse:
+        """Raise a cap until its window ends, or `expires_at` if sooner."""
+        row, created = services.top_up(
+            tenant,
+            name,
+            idempotency_key=self.idempotency_key,
+            actor=self.caller.actor,
+            **self.body(),
+        )
+        return wire.answer(records.top_up(row), 201, replayed=not created)
+
+    @route("read", {200: Page[answers.TopUp]}, query=PageQuery)
+    def get(self, request: Request, tenant: str, name: str) -> HttpResponse:
+        """List a cap's top-ups, newest first."""
+        return page(self, self.tenant().top_ups.filter(cap_name=name), records.top_up, "-id")
+
+
+class Adjustments(Endpoint):
+    @route("admin", {201: answers.Adjustment}, body=AdjustmentBody, idempotent=True)
+    def post(self, request: Request, tenant: str) -> HttpResponse:
+        """Correct the ledger with signed entries."""
+        row, created = services.adjust(
+            tenant, idempotency_key=self.idempotency_key, actor=self.caller.actor, **self.body()
+        )
+        return wire.answer(records.adjustment(row), 201, replayed=not created)
+
+    @route("read", {200: Page[answers.Adjustment]}, query=PageQuery)
+    def get(self, request: Request, tenant: str) -> HttpResponse:
+        """List adjustments, newest first."""
+        return page(self, self.tenant().adjustments.all(), records.adjustment, "-id")

@@ -1,0 +1,102 @@
+"""Claims, spends and batches."""
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Endpoint, route
+from spendcap.api.paging import Page, PageQuery, from_text, page
+from spendcap.errors import NotFoundError, SpendcapError
+from spendcap.reports import records
+from spendcap.reports.sums import with_labels
+from spendcap.rules import bodies
+from spendcap.rules.claims import State
+from spendcap.rules.fields import LabelSet
+from spendcap.rules.operations import Operation, with_model
+from spendcap.services.claims import run_one
+from spendcap.services.requests import Reader, read_claim_id, run_batch
+
+
+@from_text
+class ClaimsQuery(PageQuery, total=False):
+    state: State
+    labels: LabelSet
+
+
+def _run(tenant: str, operation: Operation, status: int) -> HttpResponse:
+    done = run_one(tenant, operation)
+    return wire.answer(records.claim(done.claim), status, replayed=done.replayed)
+
+
+class Claims(Endpoint):
+    @route("spend", {201: answers.Claim}, body=bodies.ClaimBody, idempotent=True)
+    def post(self, request: Request, tenant: str) -> HttpResponse:
+        """Hold amounts before spending them."""
+        return _run(tenant, Reader(tenant).claim(self.raw_body(), self.idempotency_key), 201)
+
+    @route("read", {200: Page[answers.Claim]}, query=ClaimsQuery)
+    def get(self, request: Request, tenant: str) -> HttpResponse:
+        """List claims, newest first."""
+        query = self.query()
+        claims = with_labels(self.tenant().claims.all(), with_model(query.get("labels", {})))
+        if "state" in query:
+            claims = claims.filter(state=query["state"])
+        return page(self, claims, lambda row: records.claim(row.as_rule()), "-created_at", "-id")
+
+
+class OneClaim(Endpoint):
+    @route("read", {200: answers.Claim})
+    def get(self, request: Request, tenant: str, claim: str) -> HttpResponse:
+        """Get a claim."""
+        row = self.tenant().claims.filter(id=read_claim_id(claim)).first()
+        if row is None:
+            raise NotFoundError("there is no such claim")
+        return wire.answer(records.claim(row.as_rule()))
+
+
+class Settle(Endpoint):
+    @route("spend", {200: answers.Claim}, body=bodies.SettleBody)
+    def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
+        """Free the hold and book what was spent."""
+        return _run(tenant, Reader(tenant).settle(claim, self.raw_body()), 200)
+
+
+class Release(Endpoint):
+    @route("spend", {200: answers.Claim})
+    def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
+        """Give the whole hold back, since nothing was sent."""
+        return _run(tenant, Reader(tenant).release(claim, self.raw_body()), 200)
+
+
+class Extend(Endpoint):
+    @route("spend", {200: answers.Claim}, body=bodies.ExtendBody)
+    def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
+        """Move the expiry to `ttl_seconds` from now."""
+        return _run(tenant, Reader(tenant).extend(claim, self.raw_body()), 200)
+
+
+class Spends(Endpoint):
+    @route("spend", {201: answers.Claim}, body=bodies.SpendBody, idempotent=True)
+    def post(self, request: Request, tenant: str) -> HttpResponse:
+        """Claim and settle at once."""
+        reader = Reader(tenant, may_backdate=self.caller.role == "admin")
+        return _run(tenant, reader.spend(self.raw_body(), self.idempotency_key), 201)
+
+
+class Batch(Endpoint):
+    @route("spend", {200: answers.Batch}, body=bodies.BatchBody)
+    def post(self, request: Request, tenant: str) -> HttpResponse:
+        """Run many operations in order, in one commit."""
+        items = self.body()["operations"]
+        outcomes = run_batch(tenant, items, may_backdate=self.caller.role == "admin")
+        results = []
+        for item, outcome in zip(items, outcomes, strict=True):
+            if isinstance(outcome, SpendcapError):
+                result = {"status": outcome.status, "body": wire.problem(outcome, bound=self.bound)}
+            else:
+                status = 201 if item["op"] in ("claim", "spend") else 200
+                result = {"status": status, "body": records.claim(outcome.claim)}
+                if outcome.replayed:
+                    result["replayed"] = True
+            results.append(result)
+        return wire.answer({"results": results})

@@ -1,0 +1,152 @@
+"""What every route shares: its key, its role, and the one error handler."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from django.core.exceptions import SuspiciousOperation
+from django.db.transaction import non_atomic_requests
+from django.http import HttpResponse
+from rest_framework.authentication import BaseAuthentication
+from rest_framework.permissions import BasePermission
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from spendcap import errors
+from spendcap.api import wire
+from spendcap.models import Tenant
+from spendcap.rules.bodies import Role
+from spendcap.rules.fields import check
+from spendcap.services.keys import Caller, authenticate
+from spendcap.services.locks import DATABASE_DOWN, unavailable
+
+logger = logging.getLogger(__name__)
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+
+_RANK = {"read": 0, "spend": 1, "admin": 2}
+
+
+@dataclass(frozen=True)
+class Route:
+    """Who may call a handler, and the shapes that the OpenAPI schema gives it."""
+
+    role: Role
+    answers: Mapping[int, Any]
+    body: Any = None
+    query: Any = None
+    idempotent: bool = False
+
+
+def route(role: Role, answers: Mapping[int, Any], **shapes: Any) -> Callable[[Handler], Handler]:
+    def mark(handler: Handler) -> Handler:
+        handler.route = Route(role, answers, **shapes)  # type: ignore[attr-defined]
+        return handler
+
+    return mark
+
+
+class _MethodNotAllowedError(errors.SpendcapError):
+    status = 405
+    code = "method_not_allowed"
+
+
+class _BearerKey(BaseAuthentication):
+    def authenticate(self, request: Request) -> tuple[None, Caller]:
+        scheme, _, secret = request._request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
+        if scheme.lower() != "bearer":
+            raise errors.NotAuthenticatedError("send the header 'Authorization: Bearer KEY'")
+        return None, authenticate(secret.strip())
+
+
+class _RoleAndTenant(BasePermission):
+    def has_permission(self, request: Request, view: Any) -> bool:
+        caller: Caller = view.caller
+        slug = view.kwargs.get("tenant", caller.tenant)
+        if caller.tenant and slug != caller.tenant:  # the same answer as if it did not exist
+            raise errors.NotFoundError(f"there is no tenant {slug!r}")
+        if _RANK[caller.role] < _RANK[view.route.role]:
+            needed = view.route.role
+            raise errors.PermissionDeniedError(f"this needs the role {needed}, not {caller.role}")
+        return True
+
+
+class Endpoint(APIView):
+    """Names all of its policies, so that a host project's REST_FRAMEWORK settings change none."""
+
+    authentication_classes = [_BearerKey]
+    permission_classes = [_RoleAndTenant]
+    parser_classes = renderer_classes = throttle_classes = ()
+    http_method_names = ["get", "head", "post", "put", "patch", "delete"]
+    schema = None
+
+    route: Route
+    caller: Caller
+    bound = True
+
+    @classmethod
+    def as_view(cls, **initkwargs: Any) -> Any:
+        return non_atomic_requests(super().as_view(**initkwargs))
+
+    @property
+    def default_response_headers(self) -> dict[str, str]:
+        return {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+    def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
+        """JSON is the only format, so there is nothing to negotiate."""
+        self.caller = request.auth  # type: ignore[assignment]
+        self.bound = self.caller.tenant is not None
+        method = request._request.method or ""
+        handler = getattr(self, method.lower(), None)
+        if not hasattr(handler, "route"):
+            self.headers["Allow"] = ", ".join(self.allowed_methods)
+            raise _MethodNotAllowedError(f"this route does not take {method}")
+        self.route = handler.route  # type: ignore[union-attr]
+        self.check_permissions(request)
+        for name, value in kwargs.items():
+            if "\0" in value:
+                raise errors.InvalidError("must not contain NUL", field=name)
+
+    def handle_exception(self, exc: Exception) -> Any:
+        if isinstance(exc, DATABASE_DOWN):
+            exc = unavailable(exc)
+        elif isinstance(exc, SuspiciousOperation):
+            exc = errors.InvalidError(str(exc))
+        elif not isinstance(exc, errors.SpendcapError):
+            logger.error("Unexpected error at %s", self.request.path, exc_info=exc)
+            exc = errors.SpendcapError("an unexpected error; the server's log has the cause")
+        return wire.refuse(exc, bound=self.bound)
+
+    @property
+    def idempotency_key(self) -> str | None:
+        key: str | None = self.request._request.META.get("HTTP_IDEMPOTENCY_KEY")
+        return key
+
+    def raw_body(self) -> Any:
+        return wire.read_body(self.request._request)
+
+    def body(self) -> Any:
+        """The checked body, which is then safe to spread into a service's keywords."""
+        return check(self.route.body, self.raw_body())
+
+    def query(self) -> Any:
+        """The checked query string. `label.user=x` becomes `labels`."""
+        given: dict[str, Any] = {}
+        labels = {}
+        for name, values in self.request.query_params.lists():
+            if name.startswith("label."):
+                labels[name.removeprefix("label.")] = values[-1]
+            else:
+                given[name] = ",".join(values)
+        return check(self.route.query, given | ({"labels": labels} if labels else {}))
+
+    def tenant(self) -> Tenant:
+        slug = self.kwargs["tenant"]
+        tenant = Tenant.objects.select_related("plan").filter(slug=slug).first()
+        if tenant is None:
+            raise errors.NotFoundError(f"there is no tenant {slug!r}")
+        return tenant
+
+
+def saved(body: object, created: bool) -> HttpResponse:
+    return wire.answer(body, 201 if created else 200)

@@ -1,0 +1,36 @@
+"""API keys."""
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from spendcap import services
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Endpoint, route
+from spendcap.api.paging import Page, PageQuery, page
+from spendcap.models import ApiKey
+from spendcap.reports import records
+from spendcap.rules.bodies import KeyBody
+
+
+class Keys(Endpoint):
+    @route("admin", {201: answers.Key}, body=KeyBody, idempotent=True)
+    def post(self, request: Request) -> HttpResponse:
+        """Create a key. `key` is shown this once."""
+        row, secret = services.create_key(
+            idempotency_key=self.idempotency_key, actor=self.caller.actor, **self.body()
+        )
+        shown = {"key": secret} if secret else {}
+        return wire.answer(records.key(row) | shown, 201, replayed=not secret)
+
+    @route("admin", {200: Page[answers.Key]}, query=PageQuery)
+    def get(self, request: Request) -> HttpResponse:
+        """List keys, without their secrets."""
+        return page(self, ApiKey.objects.select_related("tenant"), records.key, "id")
+
+
+class OneKey(Endpoint):
+    @route("admin", {204: None})
+    def delete(self, request: Request, key: str) -> HttpResponse:
+        """Revoke a key, at once."""
+        services.revoke_key(int(key), actor=self.caller.actor)
+        return wire.no_content()

@@ -1,0 +1,57 @@
+"""Meters and prices."""
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+from typing_extensions import TypedDict
+
+from spendcap import services
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Endpoint, route, saved
+from spendcap.api.paging import Page, PageQuery, from_text, page, page_of
+from spendcap.models import Price
+from spendcap.models.meters import all_meters
+from spendcap.reports import records
+from spendcap.rules.bodies import MeterBody, PriceBody
+from spendcap.rules.fields import LabelValue
+
+
+@from_text
+class ProviderQuery(TypedDict, total=False):
+    provider: LabelValue
+
+
+class Meters(Endpoint):
+    @route("read", {200: Page[answers.Meter]}, query=PageQuery)
+    def get(self, request: Request) -> HttpResponse:
+        """List meters, the built-in ones first."""
+        meters = all_meters().items()
+        return page_of(self, ({"name": name, "decimals": places} for name, places in meters))
+
+
+class OneMeter(Endpoint):
+    @route("admin", {200: answers.Meter, 201: answers.Meter}, body=MeterBody)
+    def put(self, request: Request, meter: str) -> HttpResponse:
+        """Add a meter. Its decimals can never change."""
+        row, created = services.put_meter(meter, actor=self.caller.actor, **self.body())
+        return saved(records.meter(row), created)
+
+
+class Prices(Endpoint):
+    @route("admin", {200: Page[answers.Price]}, query=PageQuery)
+    def get(self, request: Request) -> HttpResponse:
+        """List the prices that admins have set."""
+        return page(self, Price.objects.all(), records.price, "model", "provider")
+
+
+class OnePrice(Endpoint):
+    @route("admin", {200: answers.Price, 201: answers.Price}, body=PriceBody)
+    def put(self, request: Request, model: str) -> HttpResponse:
+        """Add or override a model's price, for claims from now on."""
+        row, created = services.put_price(model, actor=self.caller.actor, **self.body())
+        return saved(records.price(row), created)
+
+    @route("admin", {204: None}, query=ProviderQuery)
+    def delete(self, request: Request, model: str) -> HttpResponse:
+        """Go back to the price list for this model."""
+        services.delete_price(model, actor=self.caller.actor, **self.query())
+        return wire.no_content()

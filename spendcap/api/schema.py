@@ -1,0 +1,121 @@
+"""The OpenAPI schema, made from each handler's `route`, and the page that browses it."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from http import HTTPStatus
+from importlib.resources import files
+from inspect import getdoc
+from typing import Any
+
+from django.http import FileResponse, HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import reverse
+from django.views.decorators.cache import cache_control
+from django.views.decorators.http import require_safe
+from pydantic import TypeAdapter
+
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Route
+from spendcap.api.routes import ROUTES
+from spendcap.rules import fields
+
+_IN_PATH = {
+    "tenant": fields.Slug,
+    "plan": fields.Slug,
+    "name": fields.CapName,
+    "meter": fields.MeterName,
+    "key": int,
+}
+_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
+
+
+@require_safe
+def document(request: HttpRequest) -> HttpResponse:
+    base = reverse("spendcap:api-schema").removesuffix("/schema")
+    return wire.answer({**openapi(), "servers": [{"url": base}]})
+
+
+@require_safe
+def page(request: HttpRequest) -> HttpResponse:
+    response = render(request, "spendcap/api_docs.html")
+    response["Content-Security-Policy"] = _POLICY
+    return response
+
+
+@require_safe
+@cache_control(max_age=3600)
+def asset(request: HttpRequest, name: str) -> FileResponse:
+    """Served from its package, so that a host project need not install that as an app."""
+    folder = files("drf_spectacular_sidecar") / "static/drf_spectacular_sidecar/swagger-ui-dist"
+    return FileResponse((folder / name).open("rb"))
+
+
+@cache
+def openapi() -> dict[str, Any]:
+    components: dict[str, Any] = {}
+    paths: dict[str, Any] = {}
+    for tag, path, view in ROUTES:
+        for method in ("get", "post", "put", "patch", "delete"):
+            if handler := getattr(view, method, None):
+                paths.setdefault(f"/{path}", {})[method] = {
+                    "tags": [tag],
+                    "operationId": re.sub(r"\W+", "_", f"{method} {path}").strip("_"),
+                    "summary": getdoc(handler),
+                    "description": f"Needs the role `{handler.route.role}`, or a higher one.",
+                    **_operation(path, handler.route, components),
+                }
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "spendcap",
+            "version": "1",
+            "description": "Claim before you spend, and settle afterwards.",
+        },
+        "security": [{"key": []}],
+        "paths": paths,
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(path: str, route: Route, components: dict[str, Any]) -> dict[str, Any]:
+    def schema_of(shape: Any) -> dict[str, Any]:
+        # In a list, even the outermost shape gets a name among the components.
+        listed = TypeAdapter(list[shape]).json_schema(ref_template="#/components/schemas/{model}")
+        components.update(listed.get("$defs", {}))
+        return dict(listed["items"])
+
+    def content(shape: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schema_of(shape)}}} if shape else {}
+
+    responses: dict[str, Any] = {
+        str(status): {"description": HTTPStatus(status).phrase, **content(shape)}
+        for status, shape in route.answers.items()
+    }
+    for kind in ("4XX", "503"):
+        responses[kind] = {"description": "Problem", **content(answers.Problem, wire.PROBLEM_JSON)}
+    body = {"requestBody": content(route.body)} if route.body else {}
+    return {"parameters": list(_parameters(path, route)), **body, "responses": responses}
+
+
+def _parameters(path: str, route: Route) -> Iterator[dict[str, Any]]:
+    for name in re.findall(r"\{(\w+)\}", path):
+        schema = TypeAdapter(_IN_PATH.get(name, str)).json_schema()
+        yield {"name": name, "in": "path", "required": True, "schema": schema}
+    if route.idempotent:
+        schema = TypeAdapter(fields.IdempotencyKey).json_schema()
+        yield {"name": "Idempotency-Key", "in": "header", "schema": schema}
+    query = TypeAdapter(route.query).json_schema()["properties"] if route.query else {}
+    for name, schema in query.items():
+        if name == "labels":
+            name = "label.user"
+            schema = {"type": "string", "description": "Any label can be named this way."}
+        yield {
+            "name": name,
+            "in": "query",
+            "description": schema.pop("description", ""),
+            "schema": schema,
+        }

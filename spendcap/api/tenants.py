@@ -1,0 +1,86 @@
+"""Tenants and plans."""
+
+from django.http import HttpResponse
+from rest_framework.request import Request
+
+from spendcap import services
+from spendcap.api import answers, wire
+from spendcap.api.endpoint import Endpoint, route, saved
+from spendcap.api.paging import Page, PageQuery, from_text, page
+from spendcap.models import Plan, Tenant
+from spendcap.reports import records
+from spendcap.rules.bodies import PlanBody, TenantBody
+from spendcap.rules.fields import Slug
+from spendcap.services.plans import find_plan
+
+
+@from_text
+class TenantsQuery(PageQuery, total=False):
+    archived: bool
+    """List the archived tenants instead."""
+    plan: Slug
+
+
+class Tenants(Endpoint):
+    @route("read", {200: Page[answers.Tenant]}, query=TenantsQuery)
+    def get(self, request: Request) -> HttpResponse:
+        """List the tenants that the key reaches."""
+        query = self.query()
+        tenants = Tenant.objects.select_related("plan").filter(
+            archived=query.get("archived", False)
+        )
+        if self.bound:
+            tenants = tenants.filter(slug=self.caller.tenant)
+        if "plan" in query:
+            tenants = tenants.filter(plan__slug=query["plan"])
+        return page(self, tenants, records.tenant, "slug")
+
+
+class OneTenant(Endpoint):
+    @route("read", {200: answers.Tenant})
+    def get(self, request: Request, tenant: str) -> HttpResponse:
+        """Get a tenant."""
+        return wire.answer(records.tenant(self.tenant()))
+
+    @route("admin", {200: answers.Tenant, 201: answers.Tenant}, body=TenantBody)
+    def put(self, request: Request, tenant: str) -> HttpResponse:
+        """Create or change a tenant. Fields left out keep their value."""
+        row, created = services.put_tenant(tenant, actor=self.caller.actor, **self.body())
+        return saved(records.tenant(row), created)
+
+    @route("admin", {200: answers.Tenant}, body=TenantBody)
+    def patch(self, request: Request, tenant: str) -> HttpResponse:
+        """Change a tenant that exists."""
+        return self.put(request, self.tenant().slug)
+
+    @route("admin", {200: answers.Tenant, 204: None})
+    def delete(self, request: Request, tenant: str) -> HttpResponse:
+        """Delete a tenant (204) or, if it has any history, archive it (200)."""
+        archived = services.remove_tenant(tenant, actor=self.caller.actor)
+        return wire.answer(records.tenant(archived)) if archived else wire.no_content()
+
+
+class Plans(Endpoint):
+    @route("admin", {200: Page[answers.Plan]}, query=PageQuery)
+    def get(self, request: Request) -> HttpResponse:
+        """List plans."""
+        return page(self, Plan.objects.all(), records.plan, "slug")
+
+
+class OnePlan(Endpoint):
+    @route("admin", {200: answers.Plan})
+    def get(self, request: Request, plan: str) -> HttpResponse:
+        """Get a plan."""
+        return wire.answer(records.plan(find_plan(plan)))
+
+    @route("admin", {200: answers.Plan, 201: answers.Plan}, body=PlanBody)
+    def put(self, request: Request, plan: str) -> HttpResponse:
+        """Create or change a plan. Fields left out keep their value."""
+        row, created = services.put_plan(plan, actor=self.caller.actor, **self.body())
+        return saved(records.plan(row), created)
+
+    @route("admin", {204: None})
+    def delete(self, request: Request, plan: str) -> HttpResponse:
+        """Delete a plan that no tenant has."""
+        services.delete_plan(plan, actor=self.caller.actor)
+        return wire.no_content()

@@ -1,0 +1,34 @@
+import re
+
+from django.db.transaction import non_atomic_requests
+from django.http import HttpRequest, HttpResponse
+from django.urls import re_path
+from django.views.decorators.csrf import csrf_exempt
+
+from spendcap.api import schema, wire
+from spendcap.api.routes import ROUTES
+from spendcap.errors import NotFoundError
+
+# A model's name may hold slashes.
+_PATTERNS = {"key": "[0-9]{1,18}", "model": ".+?"}
+
+
+def _regex(path: str) -> str:
+    """A trailing slash is optional."""
+    named = re.sub(r"\{(\w+)\}", lambda m: f"(?P<{m[1]}>{_PATTERNS.get(m[1], '[^/]+')})", path)
+    return f"^{named}/?$"
+
+
+@csrf_exempt
+@non_atomic_requests
+def no_such_route(request: HttpRequest) -> HttpResponse:
+    return wire.refuse(NotFoundError(f"there is no route {request.path}"))
+
+
+urlpatterns = [
+    *(re_path(_regex(path), view.as_view()) for _, path, view in ROUTES),
+    re_path(_regex("schema"), schema.document, name="api-schema"),
+    re_path(_regex("docs"), schema.page, name="api-docs"),
+    re_path(r"^docs/(swagger-ui\.css|swagger-ui-bundle\.js)$", schema.asset, name="api-asset"),
+    re_path("", no_such_route),
+]

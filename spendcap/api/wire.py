@@ -1,0 +1,87 @@
+"""JSON in and out, and errors as RFC 9457 problems."""
+
+import json
+from datetime import datetime
+from decimal import Decimal
+from http import HTTPStatus
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+
+from spendcap.errors import BudgetExceededError, InvalidError, SpendcapError, TooLargeError
+from spendcap.reports import records
+from spendcap.rules.caps import without_platform_figures
+from spendcap.rules.limits import MAX_BODY_BYTES
+
+PROBLEM_JSON = "application/problem+json"
+
+
+def _plain(value: object) -> str | None:
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, datetime):
+        return records.moment(value)
+    raise TypeError(f"{type(value).__name__} has no JSON form")
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circular=False).encode
+# NaN is read too, so that its refusal can name the field.
+_decode = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal).decode
+
+
+def read_body(request: HttpRequest) -> Any:
+    """The body as JSON, whatever its Content-Type. An empty one is an empty object."""
+    stream: Any = request
+    if "HTTP_TRANSFER_ENCODING" in request.META and "wsgi.input" in request.META:
+        # Django reads a chunked body as empty, which here would be a claim for nothing.
+        if not request.META.get("wsgi.input_terminated"):
+            raise InvalidError("needs a Content-Length on this server", field="body")
+        stream = request.META["wsgi.input"]
+    raw = stream.read(MAX_BODY_BYTES + 1)
+    if len(raw) > MAX_BODY_BYTES:
+        raise TooLargeError(f"body: must be at most {MAX_BODY_BYTES} bytes")
+    try:
+        return _decode(raw.decode("utf-8-sig")) if raw else {}
+    except RecursionError:
+        raise InvalidError("is nested too deeply", field="body") from None
+    except ArithmeticError:
+        raise InvalidError("has a number that is out of range", field="body") from None
+    except ValueError as error:
+        raise InvalidError(f"is not valid JSON: {error}", field="body") from None
+
+
+def answer(body: object, status: int = 200, *, replayed: bool = False) -> HttpResponse:
+    response = HttpResponse(_encode(body), status=status, content_type="application/json")
+    if replayed:
+        response["Idempotent-Replayed"] = "true"
+    return response
+
+
+def no_content() -> HttpResponse:
+    return HttpResponse(status=HTTPStatus.NO_CONTENT)
+
+
+def problem(error: SpendcapError, *, bound: bool) -> dict[str, Any]:
+    """`bound` says that the caller's key is bound to a tenant."""
+    body: dict[str, Any] = {
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "code": error.code,
+        "detail": error.detail,
+    }
+    if isinstance(error, InvalidError) and error.field:
+        body["field"] = error.field
+    if isinstance(error, BudgetExceededError) and error.line:
+        body |= without_platform_figures(error.line) if bound else error.line
+        body["requested"] = error.requested
+    return body
+
+
+def refuse(error: SpendcapError, *, bound: bool = True) -> HttpResponse:
+    body = _encode(problem(error, bound=bound))
+    response = HttpResponse(body, status=error.status, content_type=PROBLEM_JSON)
+    if error.retry_after:
+        response["Retry-After"] = error.retry_after
+    if error.status == HTTPStatus.UNAUTHORIZED:
+        response["WWW-Authenticate"] = "Bearer"
+    return response

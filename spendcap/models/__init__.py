@@ -1,0 +1,25 @@
+"""Tables and constraints. Read them freely; write only through `spendcap.services`."""
+
+from spendcap.models.caps import Cap, Counter, TopUp
+from spendcap.models.events import Alert, AuditEvent, Refusal
+from spendcap.models.keys import ApiKey
+from spendcap.models.ledger import Adjustment, Claim, Entry
+from spendcap.models.meters import Meter, Price
+from spendcap.models.tenants import Plan, Tenant
+
+__all__ = [
+    "Adjustment",
+    "Alert",
+    "ApiKey",
+    "AuditEvent",
+    "Cap",
+    "Claim",
+    "Counter",
+    "Entry",
+    "Meter",
+    "Plan",
+    "Price",
+    "Refusal",
+    "Tenant",
+    "TopUp",
+]

@@ -1,0 +1,120 @@
+from typing import get_args
+
+from django.db import models
+from django.db.models import F, Q
+
+from spendcap.models.base import TENANT_OR_PLATFORM, Idempotent, choices, once_per_key, rule
+from spendcap.models.tenants import Plan, Tenant
+from spendcap.rules import caps as rules
+from spendcap.rules.windows import PERIODS
+
+PLATFORM = Q(tenant=None, plan=None)
+
+
+class Cap(models.Model):
+    """At most `amount` of a meter per period, for a tenant, a plan or (neither) the platform."""
+
+    tenant = models.ForeignKey(
+        Tenant, models.CASCADE, null=True, blank=True, related_name="caps", db_index=False
+    )
+    plan = models.ForeignKey(
+        Plan, models.CASCADE, null=True, blank=True, related_name="caps", db_index=False
+    )
+    name = models.CharField(max_length=64)
+    meter = models.CharField(max_length=40)
+    amount = models.BigIntegerField()
+    period = models.CharField(max_length=8, choices=choices(PERIODS))
+    mode = models.CharField(max_length=8, choices=choices(get_args(rules.Mode)), default="enforce")
+    match = models.JSONField(default=dict, blank=True)
+    per = models.CharField(max_length=64, blank=True)
+    alert_at = models.JSONField(default=list, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            models.UniqueConstraint(fields=["tenant", "name"], name="spendcap_cap_tenant_name"),
+            models.UniqueConstraint(fields=["plan", "name"], name="spendcap_cap_plan_name"),
+            models.UniqueConstraint(
+                fields=["name"], condition=PLATFORM, name="spendcap_cap_platform_name"
+            ),
+            rule("cap_one_owner", Q(tenant=None) | Q(plan=None)),
+            rule("cap_not_negative", Q(amount__gte=0)),
+            rule("cap_period", Q(period__in=PERIODS)),
+            rule("cap_mode", Q(mode__in=get_args(rules.Mode))),
+            rule("cap_platform_has_no_per", ~PLATFORM | Q(per="")),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def source(self) -> rules.Source:
+        return rules.source_of(self.tenant_id, self.plan_id)
+
+    def as_rule(self) -> rules.Cap:
+        return rules.Cap(
+            name=self.name,
+            meter=self.meter,
+            amount=self.amount,
+            period=self.period,
+            source=self.source,
+            mode=self.mode,
+            match=self.match,
+            per=self.per,
+            alert_at=tuple(self.alert_at),
+            id=self.pk,
+        )
+
+
+class Counter(models.Model):
+    """What a cap has counted in one window. Derived from entries and open claims.
+
+    A tenant keeps one window of each cap: building the next deletes the last. The counter with
+    the empty `value` is always there, and shows that the window is built.
+    """
+
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="counters")
+    cap = models.ForeignKey(Cap, models.CASCADE, related_name="counters")
+    value = models.CharField(max_length=200, blank=True)
+    window_start = models.DateTimeField()
+    window_end = models.DateTimeField()
+    spent = models.BigIntegerField()
+    held = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                TENANT_OR_PLATFORM, "value", "cap", name="spendcap_counter_once"
+            ),
+            rule("counter_held_not_negative", Q(held__gte=0)),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.cap} {self.value}".strip()
+
+
+class TopUp(Idempotent):
+    """Raises one tenant's cap of this name, meter and `per`, for one value, until it lapses."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="top_ups", db_index=False)
+    cap_name = models.CharField(max_length=64)
+    meter = models.CharField(max_length=40)
+    per = models.CharField(max_length=64, blank=True)
+    value = models.CharField(max_length=200, blank=True)
+    amount = models.BigIntegerField()
+    reason = models.TextField()
+    actor = models.CharField(max_length=300)
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        verbose_name = "top-up"
+        indexes = [models.Index(fields=["tenant", "expires_at"], name="spendcap_topup_active")]
+        constraints = [
+            once_per_key("topup"),
+            rule("topup_positive", Q(amount__gt=0)),
+            rule("topup_ends_after_start", Q(expires_at__gt=F("created_at"))),
+        ]
+
+    def __str__(self) -> str:
+        return f"Top-up of {self.cap_name}"

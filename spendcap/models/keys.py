@@ -1,0 +1,36 @@
+from typing import get_args
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from spendcap.models.base import Idempotent, choices, once_per_key, rule
+from spendcap.models.tenants import Tenant
+from spendcap.rules.bodies import Role
+
+ROLES = get_args(Role)
+
+
+class ApiKey(Idempotent):
+    """Only the key's digest is stored. A key with no tenant reaches all of them."""
+
+    name = models.CharField(max_length=200, blank=True)
+    role = models.CharField(max_length=5, choices=choices(ROLES))
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, blank=True, related_name="keys")
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    prefix = models.CharField(max_length=12, editable=False, help_text="How the key begins.")
+    created_at = models.DateTimeField(default=timezone.now, editable=False)
+    expires_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, editable=False)
+    last_used_at = models.DateTimeField(null=True, editable=False)
+
+    class Meta:
+        verbose_name = "API key"
+        constraints = [
+            once_per_key("apikey"),
+            rule("apikey_role", Q(role__in=ROLES)),
+            rule("apikey_admin_is_unbound", ~Q(role="admin") | Q(tenant=None)),
+        ]
+
+    def __str__(self) -> str:
+        return self.name or f"{self.prefix}…"

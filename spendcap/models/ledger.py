@@ -1,0 +1,111 @@
+from typing import Literal, get_args
+
+from django.db import models
+from django.db.models import Q
+
+from spendcap.models.base import Idempotent, choices, once_per_key, rule
+from spendcap.models.tenants import Tenant
+from spendcap.rules import claims as rules
+from spendcap.rules.stored import claim_from_row
+
+STATES = get_args(rules.State)
+EntryKind = Literal["settle", "spend", "expiry", "release", "adjustment"]
+
+
+class Claim(Idempotent):
+    """A hold on estimated amounts. `rules.stored` gives the form of its JSON columns.
+
+    With an idempotency key, the id is a hash of the tenant and that key. The primary key then
+    keeps the key unique, and finds a replay, with no second index to write.
+    """
+
+    id = models.UUIDField(primary_key=True)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="claims", db_index=False)
+    state = models.CharField(max_length=8, choices=choices(STATES))
+    granted = models.JSONField()
+    labels = models.JSONField()
+    truncated = models.BooleanField()
+    on_expiry = models.CharField(max_length=8, choices=choices(get_args(rules.OnExpiry)))
+    provider = models.CharField(max_length=200, blank=True)
+    price = models.JSONField(null=True)
+    stated = models.JSONField(null=True)
+    booked = models.JSONField(null=True)
+    estimated = models.BooleanField()
+    unpriced = models.BooleanField()
+    overran = models.BooleanField()
+    given_back = models.BooleanField()
+    created_at = models.DateTimeField()
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["tenant", "created_at"], name="spendcap_claim_recent"),
+            models.Index(
+                fields=["tenant", "expires_at"],
+                condition=Q(state="held"),
+                name="spendcap_claim_open",
+            ),
+        ]
+        constraints = [rule("claim_state", Q(state__in=STATES))]
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+    def as_rule(self) -> rules.Claim:
+        return claim_from_row(vars(self), self.id.hex, self.created_at, self.expires_at)
+
+
+class Adjustment(Idempotent):
+    """A correction by an admin. Its entries carry the amounts into the ledger."""
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="adjustments")
+    amounts = models.JSONField()
+    labels = models.JSONField()
+    reason = models.TextField()
+    actor = models.CharField(max_length=300)
+    at = models.DateTimeField()
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [once_per_key("adjustment"), rule("adjustment_has_reason", ~Q(reason=""))]
+
+    def __str__(self) -> str:
+        return f"Adjustment {self.pk}"
+
+
+class Entry(models.Model):
+    """One meter's signed change. Entries are only ever appended.
+
+    `claim` has no index: a claim's entries are found by its tenant, at its `created_at`.
+    """
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="entries", db_index=False)
+    claim = models.ForeignKey(Claim, models.PROTECT, null=True, related_name="+", db_index=False)
+    adjustment = models.ForeignKey(
+        Adjustment, models.PROTECT, null=True, related_name="+", db_index=False
+    )
+    kind = models.CharField(max_length=10, choices=choices(get_args(EntryKind)))
+    meter = models.CharField(max_length=40)
+    amount = models.BigIntegerField()
+    labels = models.JSONField()
+    estimated = models.BooleanField()
+    priced_as = models.CharField(max_length=200, blank=True)
+    at = models.DateTimeField(help_text="Decides the window that it counts in.")
+    booked_at = models.DateTimeField()
+
+    class Meta:
+        verbose_name_plural = "entries"
+        indexes = [
+            models.Index(fields=["tenant", "at"], name="spendcap_entry_tenant_at"),
+            models.Index(fields=["at"], name="spendcap_entry_at"),
+        ]
+        constraints = [
+            rule("entry_not_zero", ~Q(amount=0)),
+            rule(
+                "entry_has_one_cause",
+                Q(claim__isnull=False, adjustment=None) | Q(claim=None, adjustment__isnull=False),
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"Entry {self.pk}"

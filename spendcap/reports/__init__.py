@@ -1,0 +1,1 @@
+"""Every read that sums. Nothing here locks or writes. Private."""

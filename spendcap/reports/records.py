@@ -1,0 +1,167 @@
+"""Stored things as plain JSON, for the API's answers and the audit trail alike."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from spendcap import models
+from spendcap.models.meters import decimals
+from spendcap.rules.amounts import USD, Units, to_json
+from spendcap.rules.claims import Claim
+
+Record = dict[str, Any]
+RATES = ("input", "output", "cache_read", "cache_write")
+
+
+def amount(units: int, meter: str) -> int | str:
+    return to_json(units, decimals(meter))
+
+
+def amounts(units: Units) -> dict[str, int | str]:
+    return {meter: to_json(each, decimals(meter)) for meter, each in units.items()}
+
+
+def moment(value: datetime | None) -> str | None:
+    return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if value else None
+
+
+def tenant(row: models.Tenant) -> Record:
+    return {
+        "slug": row.slug,
+        "name": row.name,
+        "time_zone": row.time_zone,
+        "month_starts_on": row.month_starts_on,
+        "plan": row.plan.slug if row.plan else None,
+        "frozen": row.frozen,
+        "archived": row.archived,
+    }
+
+
+def plan(row: models.Plan) -> Record:
+    return {"slug": row.slug, "name": row.name, "default": row.default}
+
+
+def cap(row: models.Cap) -> Record:
+    return {
+        "name": row.name,
+        "meter": row.meter,
+        "amount": amount(row.amount, row.meter),
+        "period": row.period,
+        "mode": row.mode,
+        "match": row.match,
+        "per": row.per or None,
+        "alert_at": row.alert_at,
+    }
+
+
+def meter(row: models.Meter) -> Record:
+    return {"name": row.name, "decimals": row.decimals}
+
+
+def price(row: models.Price) -> Record:
+    rates = {name: getattr(row, name) for name in RATES}
+    return {
+        "model": row.model,
+        "provider": row.provider or None,
+        **{name: None if rate is None else amount(rate, USD) for name, rate in rates.items()},
+    }
+
+
+def key(row: models.ApiKey) -> Record:
+    return {
+        "id": row.pk,
+        "name": row.name,
+        "role": row.role,
+        "tenant": row.tenant.slug if row.tenant else None,
+        "prefix": row.prefix,
+        "created_at": moment(row.created_at),
+        "expires_at": moment(row.expires_at),
+        "revoked_at": moment(row.revoked_at),
+        "last_used_at": moment(row.last_used_at),
+    }
+
+
+def top_up(row: models.TopUp) -> Record:
+    return {
+        "id": row.pk,
+        "cap": row.cap_name,
+        "meter": row.meter,
+        "amount": amount(row.amount, row.meter),
+        "labels": {row.per: row.value} if row.value else {},
+        "reason": row.reason,
+        "created_at": moment(row.created_at),
+        "expires_at": moment(row.expires_at),
+    }
+
+
+def adjustment(row: models.Adjustment) -> Record:
+    return {
+        "id": row.pk,
+        "amounts": amounts(row.amounts),
+        "labels": row.labels,
+        "reason": row.reason,
+        "at": moment(row.at),
+        "created_at": moment(row.created_at),
+    }
+
+
+def claim(each: Claim) -> Record:
+    digits, settled = each.id, each.settled
+    return {
+        "id": f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
+        "state": each.state,
+        "granted": amounts(each.granted),
+        "settled": amounts(settled) if settled else None,
+        "overrun": amounts(each.overrun) if settled else {},
+        "truncated": each.truncated,
+        "estimated": each.estimated,
+        "labels": each.labels,
+        "created_at": moment(each.created_at),
+        "expires_at": moment(each.expires_at),
+    }
+
+
+def entry(row: models.Entry) -> Record:
+    return {
+        "id": row.pk,
+        "claim": row.claim_id and str(row.claim_id),
+        "adjustment": row.adjustment_id,
+        "kind": row.kind,
+        "meter": row.meter,
+        "amount": amount(row.amount, row.meter),
+        "labels": row.labels,
+        "estimated": row.estimated,
+        "priced_as": row.priced_as or None,
+        "at": moment(row.at),
+        "booked_at": moment(row.booked_at),
+    }
+
+
+def refusal(row: models.Refusal) -> Record:
+    figures = {name: getattr(row, name) for name in ("cap", "spent", "held", "requested")}
+    return {
+        "code": row.code,
+        "detail": row.detail,
+        "count": row.count,
+        "at": moment(row.last_at),
+        "mode": "shadow" if row.shadow else "enforce",
+        "name": row.cap_name or None,
+        "source": row.source or None,
+        "value": row.value or None,
+        "meter": row.meter or None,
+        **{name: None if n is None else amount(n, row.meter) for name, n in figures.items()},
+        "labels": row.labels,
+    }
+
+
+def audit_event(row: models.AuditEvent) -> Record:
+    return {
+        "id": row.pk,
+        "at": moment(row.at),
+        "actor": row.actor,
+        "action": row.action,
+        "kind": row.kind,
+        "subject": row.subject,
+        "tenant": row.tenant or None,
+        "before": row.before,
+        "after": row.after,
+    }

@@ -1,0 +1,59 @@
+"""What a cap's counters must be, summed from entries and open claims."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import BigIntegerField, F, Model, QuerySet, Value
+from django.db.models.functions import Cast, NullIf
+from django.db.models.lookups import Exact
+
+from spendcap.models import Claim, Entry
+from spendcap.models.functions import Member, exact_sum, read_sum
+from spendcap.rules.amounts import Labels
+from spendcap.rules.caps import SHARED, Cap
+from spendcap.rules.windows import Window
+
+M = TypeVar("M", bound=Model)
+
+
+class Sums(NamedTuple):
+    spent: int = 0
+    held: int = 0
+
+
+def with_labels(rows: QuerySet[M], labels: Labels) -> QuerySet[M]:
+    return rows.filter(*(Exact(Member("labels", key), value) for key, value in labels.items()))
+
+
+def window_sums(
+    tenant_id: int | None, cap: Cap, window: Window, only: str | None = None
+) -> dict[str, Sums]:
+    """The sums for each `per` value, or for `only` that one. The shared one is always there."""
+    entries = Entry.objects.filter(meter=cap.meter, at__gte=window.start, at__lt=window.end)
+    claims = Claim.objects.filter(
+        state="held", created_at__gte=window.start, created_at__lt=window.end
+    )
+    whose = {cap.per: only} if cap.per and only is not None else {}
+    granted = Cast(NullIf(Member("granted", cap.meter), Value("")), BigIntegerField())
+
+    def by_value(rows: QuerySet[Any], amount: Any, column: str) -> Any:
+        if cap.source != "platform":
+            rows = rows.filter(tenant_id=tenant_id)
+        value = Member("labels", cap.per) if cap.per else Value(SHARED)
+        rows = with_labels(with_labels(rows, cap.match), whose)
+        return rows.values(column=Value(column), value=value).annotate(**exact_sum("sum", amount))
+
+    # One statement is one snapshot, so a settle that commits meanwhile is counted exactly once.
+    both = by_value(entries, F("amount"), "spent").union(
+        by_value(claims, granted, "held"), all=True
+    )
+    return _collect(both)
+
+
+def _collect(rows: Iterable[dict[str, Any]]) -> dict[str, Sums]:
+    sums: dict[str, Sums] = defaultdict(Sums, {SHARED: Sums()})
+    for row in rows:
+        if total := read_sum("sum", row):
+            sums[row["value"]] = sums[row["value"]]._replace(**{row["column"]: total})
+    return dict(sums)

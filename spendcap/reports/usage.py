@@ -1,0 +1,95 @@
+"""Spend, summed by interval and by label."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from django.db.models import F, Q, QuerySet, Value
+from django.db.models.functions import Coalesce, NullIf
+
+from spendcap.errors import InvalidError
+from spendcap.models import Entry, Tenant
+from spendcap.models.functions import Member, Slot, exact_sum, read_sum
+from spendcap.reports.sums import with_labels
+from spendcap.rules.amounts import Labels
+from spendcap.rules.fields import LabelKey, check
+from spendcap.rules.windows import QUARTER_HOUR, Calendar
+
+# A claim that named no model may still be priced as the one that its settle named.
+MODEL = Coalesce(NullIf(Member("labels", "model"), Value("")), F("priced_as"))
+_COLUMNS = {"tenant": F("tenant__slug"), "kind": F("kind"), "model": MODEL}
+MAX_GROUPS = 4
+
+
+class Usage(NamedTuple):
+    start: datetime | None
+    meter: str
+    group: dict[str, str | None]
+    amount: int
+    estimated: int  # the part of `amount` that nobody confirmed
+
+
+def find_entries(
+    tenant: Tenant | None,
+    *,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    meter: str | None = None,
+    labels: Labels | None = None,
+) -> QuerySet[Entry]:
+    given = {"tenant": tenant, "at__gte": since, "at__lt": until, "meter": meter}
+    entries = Entry.objects.filter(**{name: value for name, value in given.items() if value})
+    return with_labels(entries, labels or {})
+
+
+def usage(
+    entries: QuerySet[Entry],
+    calendar: Calendar,
+    *,
+    interval: str | None = None,
+    group_by: Sequence[str] = (),
+) -> Iterator[Usage]:
+    """Sums in order of group, meter and time, streamed in constant memory.
+
+    The database sums by quarter of an hour, which no window splits. The intervals are then the
+    very windows that caps use, in any zone.
+    """
+    if len(group_by) > MAX_GROUPS:
+        raise InvalidError(f"takes at most {MAX_GROUPS} names", field="group_by")
+    groups = {f"group_{index}": _column(name) for index, name in enumerate(group_by)}
+    seconds = 60 if interval == "minute" else QUARTER_HOUR.seconds
+    slot = {"slot": Slot("at", seconds)} if interval else {}
+    rows = (
+        entries.values("meter", **groups, **slot)
+        .annotate(
+            **exact_sum("all", F("amount")),
+            **exact_sum("guess", F("amount"), filter=Q(estimated=True)),
+        )
+        .order_by(*groups, "meter", *slot)
+    )
+
+    def key(row: dict[str, Any]) -> tuple[datetime | None, str, dict[str, str | None]]:
+        start = None
+        if interval:
+            moment = datetime.fromtimestamp(row["slot"] * seconds, UTC)
+            start = calendar.window(interval, moment).start
+        group = {name: row[alias] or None for name, alias in zip(group_by, groups, strict=True)}
+        return start, row["meter"], group
+
+    def sums() -> Iterator[Usage]:
+        for (start, meter, group), parts in groupby(rows.iterator(), key):
+            amount = estimated = 0
+            for part in parts:
+                amount += read_sum("all", part)
+                estimated += read_sum("guess", part)
+            yield Usage(start, meter, group, amount, estimated)
+
+    return sums()
+
+
+def _column(name: str) -> Any:
+    """Any other name is a label's; `label.` in front says so for `tenant`, `kind` and `model`."""
+    if name in _COLUMNS:
+        return _COLUMNS[name]
+    return Member("labels", check(LabelKey, name.removeprefix("label."), field="group_by"))

@@ -1,0 +1,14 @@
+"""The tasks that Celery beat must send. A host project adds them to its own schedule."""
+
+from typing import Any
+
+
+def _every(seconds: float, task: str) -> dict[str, Any]:
+    # A message that waited a whole turn is dropped, so that none pile up behind a stopped worker.
+    return {task: {"task": task, "schedule": seconds, "options": {"expires": max(seconds, 10)}}}
+
+
+BEAT_SCHEDULE = {
+    **_every(2, "spendcap.expire_holds"),
+    **_every(600, "spendcap.sweep"),
+}

@@ -1,0 +1,39 @@
+"""Every write. These names are public; the modules that they come from are not.
+
+Each call commits before it returns, so it cannot be made inside an atomic block of your own.
+"""
+
+from spendcap.services.caps import delete_cap, put_cap
+from spendcap.services.corrections import adjust, top_up
+from spendcap.services.keys import create_key, revoke_key
+from spendcap.services.meters import put_meter
+from spendcap.services.plans import delete_plan, put_plan
+from spendcap.services.prices import delete_price, put_price
+from spendcap.services.spending import ClaimResult, batch, claim, extend, release, settle, spend
+from spendcap.services.tenants import put_tenant, remove_tenant, set_members
+from spendcap.services.verification import verify
+
+__all__ = [
+    "ClaimResult",
+    "adjust",
+    "batch",
+    "claim",
+    "create_key",
+    "delete_cap",
+    "delete_plan",
+    "delete_price",
+    "extend",
+    "put_cap",
+    "put_meter",
+    "put_plan",
+    "put_price",
+    "put_tenant",
+    "release",
+    "remove_tenant",
+    "revoke_key",
+    "set_members",
+    "settle",
+    "spend",
+    "top_up",
+    "verify",
+]

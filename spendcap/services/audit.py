@@ -1,0 +1,28 @@
+"""The audit trail, written in the same commit as the change."""
+
+from spendcap.models import AuditEvent
+from spendcap.reports.records import Record
+
+# Who a change is put down to when the caller does not say.
+PROGRAM = "program"
+
+
+def record(
+    actor: str,
+    kind: str,
+    subject: str,
+    before: Record | None,
+    after: Record | None,
+    *,
+    tenant: str = "",
+) -> None:
+    if before != after:
+        AuditEvent.objects.create(
+            actor=actor,
+            action="create" if before is None else "delete" if after is None else "change",
+            kind=kind,
+            subject=subject,
+            tenant=tenant,
+            before=before,
+            after=after,
+        )

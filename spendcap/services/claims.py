@@ -1,0 +1,119 @@
+"""The claim service: lock, load, decide, write. A single operation is a batch of one."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import NamedTuple
+
+from spendcap.errors import (
+    IdempotencyConflictError,
+    InvalidError,
+    NotFoundError,
+    SpendcapError,
+)
+from spendcap.rules import claims
+from spendcap.rules.amounts import USD, Units
+from spendcap.rules.claims import TOKENS, Claim, Statement
+from spendcap.rules.decision import Refusal, decide
+from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
+from spendcap.rules.prices import Price
+from spendcap.services import refusals
+from spendcap.services.book import Book
+from spendcap.services.locks import lock_tenant
+
+EXPIRIES_BEFORE_REFUSING = 100
+
+
+class Done(NamedTuple):
+    claim: Claim
+    replayed: bool = False
+
+
+def run(tenant: str, operations: Sequence[Operation]) -> list[Done | SpendcapError]:
+    """Apply the operations in order, in one commit.
+
+    Errors are returned, not raised, so that a refusal still commits what it learned.
+    """
+    claim_ids = [op.id for op in operations if not isinstance(op, Open) or op.idempotency_key]
+    label_sets = [op.labels for op in operations if isinstance(op, Open)]
+    with lock_tenant(tenant) as locked:
+        book = Book(locked, claim_ids, label_sets)
+        outcomes = [_apply(book, operation) for operation in operations]
+        book.write()
+    return outcomes
+
+
+def run_one(tenant: str, operation: Operation) -> Done:
+    [outcome] = run(tenant, [operation])
+    if isinstance(outcome, SpendcapError):
+        raise outcome
+    return outcome
+
+
+def _apply(book: Book, operation: Operation) -> Done | SpendcapError:
+    claim = book.claims.get(operation.id)
+    try:
+        if isinstance(operation, Open):
+            return _replay(claim, operation) if claim else Done(_open(book, operation))
+        if claim is None:
+            raise NotFoundError("there is no such claim")
+        match operation:
+            case Settle(_, says, price):
+                return Done(book.record(_settle(book, claim, says, price), "settle"))
+            case Release():
+                return Done(book.record(claims.release(claim), "release"))
+            case Extend(_, ttl_seconds):
+                expires_at = book.now + timedelta(seconds=ttl_seconds)
+                return Done(book.record(claims.extend(claim, expires_at), "extend"))
+    except SpendcapError as error:
+        return error
+
+
+def _replay(claim: Claim, request: Open) -> Done:
+    if claim.request_digest != request.request_digest:
+        raise IdempotencyConflictError("this idempotency key was used with a different request")
+    return Done(claim, replayed=True)
+
+
+def _open(book: Book, request: Open) -> Claim:
+    if request.at and request.at > book.now:
+        raise InvalidError("must not lie in the future", field="at")
+    granted = request.ask.amounts if request.force else _grant(book, request)
+    claim = Claim(
+        id=request.id,
+        granted=granted,
+        labels=request.labels,
+        created_at=request.at or book.now,
+        expires_at=book.now + timedelta(seconds=request.ttl_seconds),
+        on_expiry=request.on_expiry,
+        truncated=granted != request.ask.amounts,
+        provider=request.provider,
+        price=request.price,
+        idempotency_key=request.idempotency_key,
+        request_digest=request.request_digest,
+    )
+    if request.spend is not None:
+        stated = dict(granted)
+        if request.ask.priced and not stated.keys().isdisjoint(TOKENS):
+            del stated[USD]  # so that the entry says which model priced it
+        claim = _settle(book, claim, request.spend._replace(amounts=stated), None)
+    return book.record(claim, "spend")
+
+
+def _grant(book: Book, request: Open) -> Units:
+    if book.tenant.frozen or book.tenant.archived:
+        raise refusals.frozen(book, request)
+    decision = decide(request.ask, book.counters.covering(request.labels, book.now))
+    if isinstance(decision, Refusal):
+        # Beat may be down, and an overdue hold may be all that stands in the way.
+        if decision.line.held and book.expire_overdue(EXPIRIES_BEFORE_REFUSING):
+            return _grant(book, request)
+        refuse = refusals.unknown_price if decision.unknown_price else refusals.over_cap
+        raise refuse(book, request, decision.line)
+    for line in decision.would_refuse:
+        refusals.over_cap(book, request, line)
+    return decision.amounts
+
+
+def _settle(book: Book, claim: Claim, says: Statement, price: Price | None) -> Claim:
+    usd_capped = any(cap.meter == USD and cap.covers(claim.labels) for cap in book.counters.caps)
+    return claims.settle(claim, says, price, usd_capped=usd_capped)

@@ -1,0 +1,111 @@
+"""Top-ups, which raise a cap for a while, and adjustments, which correct the ledger."""
+
+from typing import Unpack
+
+from spendcap.errors import InvalidError, NotFoundError
+from spendcap.models import Adjustment, TopUp
+from spendcap.models.meters import decimals
+from spendcap.reports import records
+from spendcap.rules.amounts import Labels, all_to_units, to_units
+from spendcap.rules.bodies import AdjustmentBody, TopUpBody
+from spendcap.rules.caps import Line
+from spendcap.rules.claims import Booked
+from spendcap.rules.fields import check
+from spendcap.rules.limits import MAX_UNITS
+from spendcap.rules.operations import with_model
+from spendcap.services import audit, idempotency
+from spendcap.services.book import Book
+from spendcap.services.locks import lock_tenant, reaching_database
+
+
+def top_up(
+    tenant: str,
+    cap_name: str,
+    *,
+    idempotency_key: str | None = None,
+    actor: str = audit.PROGRAM,
+    **body: Unpack[TopUpBody],
+) -> tuple[TopUp, bool]:
+    """Raise a cap until its window ends, or `expires_at` if sooner. Also says if it is new."""
+    fields = check(TopUpBody, body)
+    labels = with_model(fields.get("labels", {}))
+    with lock_tenant(tenant) as locked:
+        book = Book(locked)
+        line = _line_to_raise(book, cap_name, labels)
+        cap = line.cap
+        amount = to_units(fields["amount"], decimals(cap.meter), field="amount")
+        stamp = idempotency.stamp(idempotency_key, {**fields, "cap": cap_name, "amount": amount})
+        if earlier := idempotency.replay(TopUp.objects.filter(tenant=locked.id), stamp):
+            return earlier, False
+        if not 0 < amount <= MAX_UNITS - line.limit:
+            raise InvalidError("must be above 0, and keep the cap within 64 bits", field="amount")
+        expires_at = min(line.window.end, fields.get("expires_at") or line.window.end)
+        if expires_at <= book.now:
+            raise InvalidError("must lie in the future", field="expires_at")
+        made = TopUp.objects.create(
+            tenant_id=locked.id,
+            cap_name=cap.name,
+            meter=cap.meter,
+            per=cap.per,
+            value=line.value,
+            amount=amount,
+            reason=fields["reason"],
+            actor=actor,
+            created_at=book.now,
+            expires_at=expires_at,
+            **stamp,
+        )
+        audit.record(actor, "top-up", cap.name, None, records.top_up(made), tenant=tenant)
+    return made, True
+
+
+def _line_to_raise(book: Book, name: str, labels: Labels) -> Line:
+    named = (cap for cap in book.counters.caps if cap.name == name and cap.source != "platform")
+    cap = next(named, None)
+    if cap is None:
+        raise NotFoundError(f"tenant {book.tenant.slug} has no cap {name!r}")
+    for key, value in labels.items():
+        if cap.match.get(key, value if key == cap.per else None) != value:
+            raise InvalidError(f"cap {name!r} keeps no counter for this", field=f"labels.{key}")
+    labels = {**labels, **cap.match}
+    book.counters.load_values([labels])
+    return next(line for line in book.counters.covering(labels, book.now) if line.cap is cap)
+
+
+@reaching_database()
+def adjust(
+    tenant: str,
+    *,
+    idempotency_key: str | None = None,
+    actor: str = audit.PROGRAM,
+    **body: Unpack[AdjustmentBody],
+) -> tuple[Adjustment, bool]:
+    """Append signed entries, past any cap. Also says if the adjustment is new."""
+    fields = check(AdjustmentBody, body)
+    amounts = all_to_units(fields["amounts"], decimals, field="amounts", signed=True)
+    entries = [(meter, Booked(amount)) for meter, amount in amounts.items() if amount]
+    if not entries:
+        raise InvalidError("needs an amount other than 0", field="amounts")
+    stamp = idempotency.stamp(idempotency_key, {**fields, "amounts": amounts})
+    labels = with_model(fields.get("labels", {}))
+    with lock_tenant(tenant) as locked:
+        if earlier := idempotency.replay(Adjustment.objects.filter(tenant=locked.id), stamp):
+            return earlier, False
+        book = Book(locked, label_sets=[labels])
+        at = fields.get("at", book.now)
+        if at > book.now:
+            raise InvalidError("must not lie in the future", field="at")
+        made = Adjustment.objects.create(
+            tenant_id=locked.id,
+            amounts=amounts,
+            labels=labels,
+            reason=fields["reason"],
+            actor=actor,
+            at=at,
+            created_at=book.now,
+            **stamp,
+        )
+        book.post(entries, {"kind": "adjustment", "adjustment_id": made.pk}, labels, at)
+        book.write()
+        audit.record(actor, "adjustment", tenant, None, records.adjustment(made), tenant=tenant)
+    return made, True

@@ -1,0 +1,139 @@
+"""A locked tenant's counters, in memory: loaded or built, moved, and handed over to be written."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from spendcap.errors import InvalidError
+from spendcap.models import Counter
+from spendcap.reports.sums import Sums, window_sums
+from spendcap.rules.amounts import Labels
+from spendcap.rules.caps import SHARED, Cap, Line, TopUp, topped_up
+from spendcap.rules.limits import MAX_UNITS
+from spendcap.rules.windows import LIFETIME, Window
+from spendcap.services.locks import LockedTenant
+from spendcap.services.sql import Database, Row, as_json
+
+# A million dollars. An amount this large is checked against the tenant's whole ledger.
+_HUGE = 10**15
+
+Key = tuple[int, str]  # a cap's id and a `per` value
+
+
+class Counters:
+    def __init__(
+        self,
+        database: Database,
+        tenant: LockedTenant,
+        now: datetime,
+        caps: list[Cap],
+        top_ups: list[TopUp],
+        shared_rows: list[Row],
+    ) -> None:
+        self.caps = caps
+        self._database, self._tenant, self._top_ups = database, tenant, top_ups
+        self._windows: dict[int, Window] = {}
+        self._lines: dict[Key, Line] = {}
+        self._loaded: dict[Key, Line] = {}  # how each line that moved stood at first
+        self._totals: dict[str, int] = {}
+        stored = {row["cap_id"]: row for row in shared_rows}
+        for cap in caps:
+            row = stored.get(cap.id)
+            if row and (window := self._window_of(row)).covers(now):
+                self._windows[cap.id] = window
+                self._keep(cap, SHARED, row["spent"], row["held"])
+            else:
+                self._build(cap, cap.window(tenant.calendar, now))
+
+    def load_values(self, label_sets: Iterable[Labels]) -> None:
+        """Load the counters that `per` caps keep for these labels. A missing one is 0."""
+        caps = [cap for cap in self.caps if cap.per]
+        wanted = {(cap.id, cap.value_of(labels)): cap for labels in label_sets for cap in caps}
+        wanted = {key: cap for key, cap in wanted.items() if key not in self._lines}
+        if not wanted:
+            return
+        values = as_json({value for _, value in wanted})
+        _, [rows] = self._database.read(("per_counters",), tenant=self._tenant.id, values=values)
+        stored = {(row["cap_id"], row["value"]): (row["spent"], row["held"]) for row in rows}
+        for key, cap in wanted.items():
+            self._keep(cap, key[1], *stored.get(key, Sums()))
+
+    def covering(self, labels: Labels, at: datetime) -> list[Line]:
+        """The lines that count what is spent under these labels at this time."""
+        lines = (
+            self._lines[cap.id, cap.value_of(labels)] for cap in self.caps if cap.covers(labels)
+        )
+        return [line for line in lines if line.window.covers(at)]
+
+    def move(self, labels: Labels, at: datetime, changes: Mapping[str, Sums]) -> list[Line]:
+        """Apply each meter's change, to every line or to none. Returns the lines that moved."""
+        moves = [
+            (line, line.moved(*changes[line.cap.meter]))
+            for line in self.covering(labels, at)
+            if line.cap.meter in changes
+        ]
+        for _, line in moves:
+            _check_sum(line.cap.meter, line.spent, line.held)
+        self._check_totals(changes)
+        for before, line in moves:
+            key = line.cap.id, line.value
+            self._loaded.setdefault(key, before)
+            self._lines[key] = line
+        return [line for _, line in moves]
+
+    def moved(self) -> list[tuple[Line, Line]]:
+        """Each line that moved, as it was loaded and as it stands."""
+        return [(before, self._lines[key]) for key, before in self._loaded.items()]
+
+    def rows(self) -> list[Row]:
+        return [self._row(line) for _, line in self.moved()]
+
+    def _build(self, cap: Cap, window: Window) -> None:
+        """Count what the window has already seen, for every `per` value at once."""
+        sums = window_sums(self._tenant.id, cap, window)
+        for each in sums.values():
+            _check_sum(cap.meter, *each)
+        Counter.objects.filter(tenant=self._owner(cap), cap=cap.id).delete()
+        rows = [self._row(Line(cap, window, value, *each)) for value, each in sums.items()]
+        self._database.write({Counter: rows})
+        self._windows[cap.id] = window
+        self._keep(cap, SHARED, *sums[SHARED])
+
+    def _keep(self, cap: Cap, value: str, spent: int, held: int) -> None:
+        extra = topped_up(cap, value, self._top_ups) if self._top_ups else 0
+        self._lines[cap.id, value] = Line(cap, self._windows[cap.id], value, spent, held, extra)
+
+    def _check_totals(self, changes: Mapping[str, Sums]) -> None:
+        """Keep a meter that has no cap yet from growing past what a counter could hold."""
+        totals = {}
+        for meter, (spent, held) in changes.items():
+            if abs(spent) > _HUGE or abs(held) > _HUGE:
+                if meter not in self._totals:
+                    everything = Cap("", meter, 0, "lifetime")
+                    sums = window_sums(self._tenant.id, everything, LIFETIME)[SHARED]
+                    self._totals[meter] = sum(sums)
+                totals[meter] = self._totals[meter] + spent + held
+                _check_sum(meter, spent, totals[meter] - spent)
+        self._totals.update(totals)
+
+    def _owner(self, cap: Cap) -> int | None:
+        return None if cap.source == "platform" else self._tenant.id
+
+    def _window_of(self, row: Row) -> Window:
+        load = self._database.load_time
+        return Window(load(row["window_start"]), load(row["window_end"]))
+
+    def _row(self, line: Line) -> Row:
+        return {
+            "tenant_id": self._owner(line.cap),
+            "cap_id": line.cap.id,
+            "value": line.value,
+            "window_start": self._database.store_time(line.window.start),
+            "window_end": self._database.store_time(line.window.end),
+            "spent": line.spent,
+            "held": line.held,
+        }
+
+
+def _check_sum(meter: str, spent: int, held: int) -> None:
+    if abs(spent) > MAX_UNITS or held > MAX_UNITS or abs(spent + held) > MAX_UNITS:
+        raise InvalidError("the sum of this meter passes 64 bits", field=f"amounts.{meter}")

@@ -1,0 +1,61 @@
+"""A model's price: an admin's own if there is one, else the list's."""
+
+from typing import Any, Unpack
+
+from django.utils import timezone
+
+from spendcap import models
+from spendcap.errors import NotFoundError
+from spendcap.reports import records
+from spendcap.rules.amounts import BUILT_IN_METERS, USD, to_units
+from spendcap.rules.bodies import PriceBody
+from spendcap.rules.fields import LabelValue, check
+from spendcap.rules.prices import Price, Rates, listed_price, model_name
+from spendcap.services import audit, sql
+from spendcap.services.locks import transaction
+
+
+def price_of(model: str, provider: str | None) -> Price | None:
+    names = {"given": model.lower(), "listed": model_name(model, provider)}
+    own = sql.Database().one(sql.FIND_PRICE, {**names, "provider": (provider or "").lower()})
+    if own:
+        return Price(own[0], (Rates(*own[1:]),))
+    return listed_price(model, provider, timezone.now())
+
+
+def put_price(
+    model: str, *, actor: str = audit.PROGRAM, **body: Unpack[PriceBody]
+) -> tuple[models.Price, bool]:
+    """Add or override a model's price, in dollars per million tokens. Also says if it is new."""
+    fields = check(PriceBody, body)
+    which = _which(model, fields.get("provider"))
+    fields = {"cache_read": None, "cache_write": None, **fields}
+    rates = {
+        name: None
+        if fields[name] is None and name.startswith("cache")
+        else to_units(fields[name], BUILT_IN_METERS[USD], field=name)
+        for name in records.RATES
+    }
+    with transaction():
+        old = models.Price.objects.filter(**which).first()
+        before = records.price(old) if old else None
+        price, created = models.Price.objects.update_or_create(defaults=rates, **which)
+        audit.record(actor, "price", str(price), before, records.price(price))
+    return price, created
+
+
+def delete_price(model: str, *, provider: str | None = None, actor: str = audit.PROGRAM) -> None:
+    with transaction():
+        price = models.Price.objects.filter(**_which(model, provider)).first()
+        if price is None:
+            raise NotFoundError(f"no price was set for {model!r}")
+        audit.record(actor, "price", str(price), records.price(price), None)
+        price.delete()
+
+
+def _which(model: str, provider: str | None) -> dict[str, Any]:
+    # Lower case can be longer than the original, so it is what gets checked.
+    return {
+        "model": check(LabelValue, model.lower(), field="model"),
+        "provider": check(LabelValue, provider.lower(), field="provider") if provider else "",
+    }

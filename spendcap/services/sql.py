@@ -1,0 +1,193 @@
+"""All hand-written SQL: the statements that stand in front of every paid call.
+
+Under the lock there is one read and one write. Rows travel as JSON both ways, so the text of a
+statement does not depend on their number and PostgreSQL can keep it prepared.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.models import JSONField, Model
+from django.utils import timezone
+from pydantic_core import to_json
+
+from spendcap.models import Alert, Cap, Claim, Counter, Entry, Refusal, TopUp
+
+Row = dict[str, Any]
+Table = type[Model]
+
+LOCK_TIMEOUT_SECONDS = 3
+_LOCK_KEY = int.from_bytes(b"spendcap")
+# Set for one transaction, so that they hold in any host project and behind any pooler.
+_TIMEOUTS = (
+    f"set_config('lock_timeout', '{LOCK_TIMEOUT_SECONDS}s', true), "
+    "set_config('idle_in_transaction_session_timeout', '60s', true)"
+)
+# A plan that is made while a table is nearly empty must not scan it once it has grown.
+_PLANS = (
+    "set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), "
+    "set_config('plan_cache_mode', 'force_generic_plan', true)"
+)
+SHARED_LOCK = f"concat({_TIMEOUTS}, {_PLANS}, pg_advisory_xact_lock_shared({_LOCK_KEY}))"
+EXCLUSIVE_LOCK = f"concat({_TIMEOUTS}, pg_advisory_xact_lock({_LOCK_KEY}))"
+ISOLATION = "current_setting('transaction_isolation')"
+
+_COUNTERS = "COALESCE(tenant_id, 0) IN (%(tenant)s, 0)"
+# name: (table, condition). {now} is the clock; {ids} and {values} are lists.
+_READS: dict[str, tuple[Table, str]] = {
+    "caps": (
+        Cap,
+        "tenant_id = %(tenant)s OR plan_id = %(plan)s OR (tenant_id IS NULL AND plan_id IS NULL)",
+    ),
+    "counters": (Counter, f"{_COUNTERS} AND value = ''"),
+    "per_counters": (Counter, f"{_COUNTERS} AND value {{values}}"),
+    "top_ups": (TopUp, "tenant_id = %(tenant)s AND expires_at > {now}"),
+    "claims": (Claim, "id {ids}"),
+    "overdue": (
+        Claim,
+        "tenant_id = %(tenant)s AND state = 'held' AND expires_at <= %(due)s "
+        "ORDER BY expires_at LIMIT %(most)s",
+    ),
+}
+
+
+def _replace(*columns: str) -> str:
+    return "DO UPDATE SET " + ", ".join(f'"{name}" = excluded."{name}"' for name in columns)
+
+
+# What to do with a row that exists. Under the lock, the new row is the whole truth.
+_CONFLICTS: dict[Table, str] = {
+    Claim: "ON CONFLICT (id) "
+    + _replace("state", "price", "stated", "booked", "expires_at", "estimated", "unpriced")
+    + ", overran = excluded.overran, given_back = excluded.given_back",
+    Counter: "ON CONFLICT (COALESCE(tenant_id, 0), value, cap_id) " + _replace("spent", "held"),
+    Entry: "",
+    Alert: "ON CONFLICT DO NOTHING",
+    Refusal: "ON CONFLICT (tenant_id, minute, code, shadow, source, cap_name, value) "
+    + _replace("meter", "cap", "spent", "held", "requested", "labels", "detail", "last_at")
+    + ", count = spendcap_refusal.count + excluded.count",
+}
+
+FIND_KEY = """
+    SELECT k.id, k.name, k.role, t.slug, k.expires_at <= %(now)s, k.last_used_at > %(lately)s
+    FROM spendcap_apikey k LEFT JOIN spendcap_tenant t ON t.id = k.tenant_id
+    WHERE k.digest = %(digest)s AND k.revoked_at IS NULL
+"""
+# The name as given beats the list's name for it, and one provider beats any.
+FIND_PRICE = """
+    SELECT model, input, output, COALESCE(cache_read, input), COALESCE(cache_write, input)
+    FROM spendcap_price WHERE model IN (%(given)s, %(listed)s) AND provider IN (%(provider)s, '')
+    ORDER BY model = %(given)s DESC, provider DESC LIMIT 1
+"""
+FIND_PROVIDER = "SELECT provider FROM spendcap_claim WHERE id = %(id)s"
+
+
+class Database:
+    """This thread's connection, for one short piece of work."""
+
+    def __init__(self) -> None:
+        self.connection: Any = connections[DEFAULT_DB_ALIAS]
+        self.postgres: bool = self.connection.vendor == "postgresql"
+
+    def one(self, statement: str, params: Mapping[str, Any] | Sequence[Any] = ()) -> Any:
+        """The first row of a query, or None."""
+        with self._cursor() as cursor:
+            cursor.execute(statement, params)
+            return cursor.fetchone()
+
+    def read(self, names: tuple[str, ...], **params: Any) -> tuple[datetime, list[list[Row]]]:
+        """The time, and the rows of each of the named `_READS`."""
+        if not self.postgres:
+            params["now"] = self.store_time(timezone.now())
+        now, *tables = self.one(_read_statement(names, self.postgres), params)
+        return self.load_time(now), [json.loads(rows) if rows else [] for rows in tables]
+
+    def write(self, tables: Mapping[Table, Sequence[Row]]) -> None:
+        filled = tuple(table for table, rows in tables.items() if rows)
+        params = {table._meta.db_table: as_json(tables[table]) for table in filled}
+        for statement in _write_statements(filled, self.postgres):
+            with self._cursor() as cursor:
+                cursor.execute(statement, params)
+
+    def store_time(self, moment: datetime) -> Any:
+        return moment if self.postgres else self.connection.ops.adapt_datetimefield_value(moment)
+
+    def load_time(self, value: str | datetime) -> datetime:
+        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
+        return moment if self.postgres else moment.replace(tzinfo=self.connection.timezone)
+
+    def _cursor(self) -> Any:
+        connection = self.connection
+        if not self.postgres:
+            return connection.cursor()
+        from psycopg import Cursor  # Django's own cursors bind on the client, and never prepare
+
+        connection.close_if_health_check_failed()
+        connection.ensure_connection()
+        wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
+        with connection.wrap_database_errors:
+            return wrap(Cursor(connection.connection))
+
+
+def as_json(value: object) -> str:
+    return to_json(value).decode()
+
+
+@cache
+def _read_statement(names: tuple[str, ...], postgres: bool) -> str:
+    if postgres:
+        # Not now(), which is stale after a wait for the lock.
+        clock = "clock_timestamp()"
+        ids = "= ANY(ARRAY(SELECT json_array_elements_text(%(ids)s::json)::uuid))"
+        values = "= ANY(ARRAY(SELECT json_array_elements_text(%(values)s::json)))"
+    else:
+        clock = "%(now)s"
+        ids = "IN (SELECT value FROM json_each(%(ids)s))"
+        values = "IN (SELECT each.value FROM json_each(%(values)s) AS each)"
+    parts = ["now"]
+    for name in names:
+        table, condition = _READS[name]
+        where = condition.format(now="clock.now", ids=ids, values=values)
+        rows = f"(SELECT * FROM {table._meta.db_table} WHERE {where}) AS r"
+        parts.append(f"(SELECT {_aggregate(table, postgres)} FROM {rows})")
+    return f"WITH clock AS (SELECT {clock} AS now) SELECT {', '.join(parts)} FROM clock"
+
+
+def _aggregate(table: Table, postgres: bool) -> str:
+    if postgres:
+        return "json_agg(r)::text"
+    pairs = (
+        f"'{field.column}', "
+        + ('json("{}")' if isinstance(field, JSONField) else '"{}"').format(field.column)
+        for field in table._meta.fields
+    )
+    return f"json_group_array(json_object({', '.join(pairs)}))"
+
+
+@cache
+def _write_statements(tables: tuple[Table, ...], postgres: bool) -> list[str]:
+    inserts = [_insert(table, postgres) for table in tables]
+    if not postgres or len(inserts) < 2:
+        return inserts
+    steps = (f"step_{index} AS ({insert})" for index, insert in enumerate(inserts[:-1]))
+    return [f"WITH {', '.join(steps)} {inserts[-1]}"]
+
+
+def _insert(table: Table, postgres: bool) -> str:
+    name = table._meta.db_table
+    columns = [field.column for field in table._meta.fields if not field.auto_created]
+    listed = _join('"{}"', columns)
+    if postgres:
+        rows = f"{listed} FROM json_populate_recordset(NULL::{name}, %({name})s::json)"
+    else:  # "WHERE true" keeps SQLite from reading ON CONFLICT as the ON of a join.
+        members = _join("json_extract(each.value, '$.{}')", columns)
+        rows = f"{members} FROM json_each(%({name})s) AS each WHERE true"
+    return f"INSERT INTO {name} ({listed}) SELECT {rows} {_CONFLICTS[table]}"
+
+
+def _join(template: str, columns: Iterable[object]) -> str:
+    return ", ".join(map(template.format, columns))

@@ -1,0 +1,9 @@
+from django.apps import AppConfig
+
+
+class StandaloneConfig(AppConfig):
+    name = "spendcap.standalone"
+    label = "spendcap_standalone"
+
+    def ready(self) -> None:
+        from spendcap.standalone import celery  # noqa: F401  (tasks are published through it)

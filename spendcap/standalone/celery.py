@@ -1,0 +1,14 @@
+"""The Celery application: `celery -A spendcap.standalone.celery worker`."""
+
+import os
+
+from celery import Celery
+
+from spendcap.standalone.cli import SETTINGS
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
+
+app = Celery("spendcap", include=["spendcap.tasks"])
+app.config_from_object("django.conf:settings", namespace="CELERY")
+# A web server's other threads publish through this app too.
+app.set_default()

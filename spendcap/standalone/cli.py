@@ -1,0 +1,20 @@
+"""The `spendcap` command: Django's command line on the stand-alone settings."""
+
+import os
+import sys
+
+import django
+from django.core.management import execute_from_command_line
+
+SETTINGS = "spendcap.standalone.settings"
+
+
+def main(settings: str = SETTINGS) -> None:
+    # Not setdefault: a variable left over from another project must not redirect the command.
+    os.environ["DJANGO_SETTINGS_MODULE"] = settings
+    if sys.argv[1:2] in (["createkey"], ["importcaps"]):  # these may come before the first serve
+        django.setup()
+        from spendcap.standalone.first_start import create_database_if_new
+
+        create_database_if_new()
+    execute_from_command_line(["spendcap", *sys.argv[1:]])

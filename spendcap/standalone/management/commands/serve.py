@@ -1,0 +1,104 @@
+import os
+import socket
+import sys
+from argparse import ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.core.management import CommandError
+from django.db import connection
+
+from spendcap.management.base import SpendcapCommand
+from spendcap.standalone import first_start
+from spendcap.standalone.settings import env
+from spendcap.standalone.supervisor import supervise
+
+WELCOME = """
+Sign in as   admin
+Password     {password}
+This is shown once; `{command} changepassword admin` sets another.
+
+Next:
+  1. Add a tenant and give it a cap:  {url}/admin/spendcap/tenant/add/
+  2. Make a key for your program:     {command} createkey --role spend
+  3. Claim before you spend:          {url}/api/v1/docs
+"""
+
+
+class Command(SpendcapCommand):
+    help = "Migrate, then run the web server, the Celery worker and beat until stopped."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", default="127.0.0.1")
+        parser.add_argument("--port", type=int, default=8000)
+        parser.add_argument("--only", choices=["web", "worker", "beat"], help="run one part")
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        host, port, only = options["host"], options["port"], options["only"]
+        web = only in (None, "web")
+        address = _free_address(host, port) if web else host
+        first_start.migrate()
+        if web:
+            self._greet(host, port, first_start.create_first_admin())
+        connection.close()
+
+        if address not in ("127.0.0.1", "::1"):  # others will reach it by a name we cannot know
+            os.environ.setdefault("SPENDCAP_ALLOWED_HOSTS", "*")
+        # Messages are JSON, so Celery's warning about pickle as root does not apply.
+        os.environ.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
+        parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
+        supervise({only: parts[only]} if only else parts)
+
+    def _greet(self, host: str, port: int, password: str | None) -> None:
+        name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+        broker = "Redis" if env.str("REDIS_URL", "") else "a file broker"
+        self.stdout.write(
+            f"spendcap is starting at {url}, on {connection.display_name} and {broker}.\n"
+            f"Its data folder is {settings.DATA_DIR}. Stop it with Ctrl-C."
+        )
+        if password:
+            command = (
+                os.path.relpath(sys.argv[0]) if sys.argv[0].endswith("spendcap") else "spendcap"
+            )
+            self.stdout.write(WELCOME.format(password=password, url=url, command=command))
+        self.stdout.flush()
+
+
+def _free_address(host: str, port: int) -> str:
+    """Granian would share a port that another granian has, and split the traffic with it."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port), family=family) as probe:
+            return str(probe.getsockname()[0])
+    except (OSError, OverflowError) as error:
+        raise CommandError(f"cannot listen on {host}, port {port}: {error}") from None
+
+
+def _web(address: str, port: int) -> list[str]:
+    workers = env.int("SPENDCAP_WEB_WORKERS", min(os.cpu_count() or 1, 8))
+    return [
+        *(sys.executable, "-m", "granian", "spendcap.standalone.wsgi:application"),
+        *("--interface=wsgi", "--no-ws", "--http=1", f"--host={address}", f"--port={port}"),
+        f"--workers={workers}",
+        f"--blocking-threads={env.int('SPENDCAP_WEB_THREADS', 4)}",
+        *("--respawn-failed-workers", "--respawn-interval=0.5", "--workers-kill-timeout=5"),
+        "--log-level=error",
+    ]
+
+
+def _celery(queue: str, *options: str) -> list[str]:
+    return [
+        *(sys.executable, "-m", "celery", "--quiet", "--app=spendcap.standalone.celery", "worker"),
+        *("--without-gossip", "--without-mingle", "--without-heartbeat"),
+        *(f"--queues={queue}", f"--hostname={queue}@%h", *options),
+    ]
+
+
+def _worker() -> list[str]:
+    return _celery("jobs", f"--concurrency={env.int('SPENDCAP_JOB_WORKERS', 4)}")
+
+
+def _beat() -> list[str]:
+    """Beat, with the small worker that runs what it schedules."""
+    return _celery("upkeep", "--beat", "--concurrency=2")

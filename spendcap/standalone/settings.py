@@ -1,0 +1,124 @@
+"""Stand-alone settings, all from the environment. docs/deployment.md lists the variables."""
+
+from pathlib import Path
+from typing import Any
+
+import environ
+
+from spendcap.schedule import BEAT_SCHEDULE
+from spendcap.standalone.data_dir import secret_key
+
+env = environ.Env()
+
+DATA_DIR = Path(env.str("SPENDCAP_DATA_DIR", "") or "spendcap-data").expanduser().resolve()
+DATA_DIR.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+DEBUG = False
+SECRET_KEY = env.str("SPENDCAP_SECRET_KEY", "") or secret_key(DATA_DIR)
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SPENDCAP_ALLOWED_HOSTS", default=[])]
+
+INSTALLED_APPS = [
+    "spendcap",
+    "spendcap.standalone",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+]
+MIDDLEWARE = [
+    "spendcap.standalone.middleware.api_shortcut",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "spendcap.standalone.urls"
+WSGI_APPLICATION = "spendcap.standalone.wsgi.application"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True  # straight from the packages, with no collectstatic step
+TIME_ZONE = "UTC"
+USE_I18N = False
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
+    for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword")
+]
+
+_database: dict[str, Any] = {
+    "ENGINE": "django.db.backends.sqlite3",
+    "NAME": DATA_DIR / "db.sqlite3",
+}
+if env.str("DATABASE_URL", ""):
+    _database = env.db_url("DATABASE_URL")
+if _database["ENGINE"].endswith("sqlite3"):
+    _options: dict[str, Any] = {
+        "transaction_mode": "IMMEDIATE",
+        "timeout": 20,
+        "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+    }
+else:
+    _options = {
+        "isolation_level": 2,  # READ COMMITTED, whatever the server's default
+        "prepare_threshold": 0 if env.bool("SPENDCAP_PREPARED_STATEMENTS", True) else None,
+        # A database that has gone must give a quick 503, not a hang.
+        "connect_timeout": 2,
+        "tcp_user_timeout": 5000,
+        "keepalives_idle": 2,
+        "keepalives_interval": 1,
+    }
+_database["OPTIONS"] = _options | _database.get("OPTIONS", {})
+# Server-side cursors outlive their transaction, which a pooler cannot follow.
+_database["DISABLE_SERVER_SIDE_CURSORS"] = not env.bool("SPENDCAP_PREPARED_STATEMENTS", True)
+DATABASES = {"default": {**_database, "CONN_MAX_AGE": None}}
+
+CELERY_BROKER_TRANSPORT_OPTIONS: dict[str, Any]
+if env.str("REDIS_URL", ""):
+    CELERY_BROKER_URL = env.str("REDIS_URL")
+    CELERY_BROKER_TRANSPORT_OPTIONS = {
+        "global_keyprefix": env.str("SPENDCAP_REDIS_PREFIX", "spendcap:"),
+        # Without these, publishing to a frozen Redis never returns.
+        "socket_timeout": 2,
+        "socket_connect_timeout": 2,
+    }
+else:
+    CELERY_BROKER_URL = "filesystem://"
+    CELERY_BROKER_TRANSPORT = "spendcap.standalone.file_broker:Transport"
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": str(DATA_DIR / "broker"), "polling_interval": 0.05}
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_BEAT_SCHEDULE = BEAT_SCHEDULE
+CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # keeps no file
+# Scheduled tasks have a queue and a worker of their own, so that long jobs never delay an expiry.
+CELERY_TASK_DEFAULT_QUEUE = "jobs"
+CELERY_TASK_QUEUES = {"jobs": {"routing_key": "jobs"}, "upkeep": {"routing_key": "upkeep"}}
+CELERY_TASK_ROUTES = {name: {"queue": "upkeep"} for name in BEAT_SCHEDULE}
+CELERY_WORKER_PREFETCH_MULTIPLIER = 1
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": env.str("SPENDCAP_LOG_LEVEL", "WARNING").upper()},
+    # Django warns of every 4xx, and a refusal is no fault.
+    "loggers": {"django": {"level": "WARNING"}, "django.request": {"level": "ERROR"}},
+}

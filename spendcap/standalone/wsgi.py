@@ -1,0 +1,38 @@
+"""The WSGI application, for `serve` or any other server."""
+
+import os
+from collections.abc import Iterable
+from select import POLLIN, poll
+from typing import Any
+
+from django.core.wsgi import get_wsgi_application
+from django.db import connections
+
+from spendcap.standalone.cli import SETTINGS
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
+_django = get_wsgi_application()
+
+
+def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+    _drop_dead_connection()
+    response = _django(environ, start_response)
+    if response.streaming:
+        return response
+    # Granian sends a list in one piece, and anything else chunk by chunk.
+    body = list(response)
+    response.close()
+    return body
+
+
+def _drop_dead_connection() -> None:
+    """An idle PostgreSQL connection has something to read only when the server has hung up.
+
+    Django's own health check would cost every request a query.
+    """
+    database = connections["default"]
+    if database.vendor == "postgresql" and database.connection and not database.connection.closed:
+        socket = poll()
+        socket.register(database.connection, POLLIN)
+        if socket.poll(0):
+            database.close()

@@ -1,0 +1,11 @@
+"""The app's URLs. A host project includes them: `path("spend/", include("spendcap.urls"))`."""
+
+from django.urls import include, path, re_path
+
+from spendcap.api.health import healthz
+
+app_name = "spendcap"
+urlpatterns = [
+    path("api/v1/", include("spendcap.api.urls")),
+    re_path("^healthz/?$", healthz, name="healthz"),
+]

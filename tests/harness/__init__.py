@@ -1,0 +1,1 @@
+"""Real servers and clocks for the tests and benchmarks."""

@@ -1,0 +1,149 @@
+"""A spendcap installation in a scratch folder, driven through its command line."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import httpx2
+import psycopg
+
+ROOT = Path(__file__).parents[2]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what="the condition", seconds=90):
+    """The condition's first true value. The limit is only there to end a hang."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def with_database(url, name):
+    return urlsplit(url)._replace(path=f"/{name}").geturl()
+
+
+class Install:
+    """On a new PostgreSQL database if DATABASE_URL is set, and on Redis if REDIS_URL is.
+
+    Keywords are environment variables. A DATABASE_URL among them is used as it is.
+    """
+
+    def __init__(self, folder, command=(sys.executable, "-m", "spendcap"), **env):
+        self.folder, self.command, self.servers = Path(folder), command, []
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.env = {
+            **{k: v for k, v in os.environ.items() if k != "DJANGO_SETTINGS_MODULE"},
+            "PYTHONPATH": str(ROOT),
+            "SPENDCAP_DATA_DIR": str(self.folder / "data"),
+            "SPENDCAP_REDIS_PREFIX": f"{uuid4().hex}:",
+            **env,
+        }
+        self._database = None
+        if os.environ.get("DATABASE_URL") and "DATABASE_URL" not in env:
+            self._database = f"spendcap_{uuid4().hex}"
+            self._administer(f"CREATE DATABASE {self._database}")
+            self.env["DATABASE_URL"] = with_database(os.environ["DATABASE_URL"], self._database)
+
+    def run(self, *args, check=True):
+        done = subprocess.run(
+            [*self.command, *map(str, args)],
+            env=self.env,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def key(self, role="admin"):
+        return self.run("createkey", "--role", role).stdout.strip()
+
+    def serve(self, only=None, port=None, **env):
+        self.servers.append(Server(self, only, port or free_port(), env))
+        if only in (None, "web"):
+            self.servers[-1].wait_until_up()
+        return self.servers[-1]
+
+    def close(self):
+        for server in self.servers:
+            server.kill()
+        if self._database:
+            self._administer(f"DROP DATABASE {self._database} WITH (FORCE)")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.close()
+
+    def _administer(self, statement):
+        with psycopg.connect(os.environ["DATABASE_URL"], autocommit=True) as connection:
+            connection.execute(statement)
+
+
+class Server:
+    """One `spendcap serve`, in a process group of its own."""
+
+    def __init__(self, install, only, port, env):
+        self.install, self.port, self.url = install, port, f"http://127.0.0.1:{port}"
+        self._log = install.folder / f"serve-{len(install.servers)}.log"
+        self._clients = []
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*install.command, "serve", f"--port={port}", *([f"--only={only}"] * bool(only))],
+                env=install.env | env,
+                cwd=install.folder,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    @property
+    def password(self):
+        return re.search(r"Password +(\S+)", self.output)[1]
+
+    def wait_until_up(self):
+        def healthy():
+            assert self.process.poll() is None, self.output
+            with suppress(httpx2.TransportError):
+                return probe.get(f"{self.url}/healthz").is_success
+
+        with httpx2.Client(trust_env=False) as probe:
+            wait_for(healthy, "the server")
+
+    def api(self, key):
+        """An HTTP client for /api/v1, closed with the server."""
+        headers = {"Authorization": f"Bearer {key}"}
+        self._clients.append(
+            httpx2.Client(
+                base_url=f"{self.url}/api/v1", headers=headers, timeout=60, trust_env=False
+            )
+        )
+        return self._clients[-1]
+
+    def kill(self):
+        """kill -9 of everything at once."""
+        for client in self._clients:
+            client.close()
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
