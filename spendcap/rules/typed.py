@@ -1,0 +1,73 @@
+"""Numbers as people type them and spreadsheets save them, in any country. Never a guess."""
+
+import re
+import unicodedata
+from decimal import Decimal
+
+from spendcap.errors import InvalidError
+
+MAX_LENGTH = 100
+
+_DOLLARS = r"(?:US ?\$|\$ ?US|USD ?\$?|\$)"
+_PARTS = re.compile(
+    rf"(?P<sign>[-+]?) ?(?P<before>{_DOLLARS})? ?(?P<late_sign>[-+]?) ?"
+    rf"(?P<number>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>E[-+]?[0-9]{{1,2}})?"
+    rf" ?(?P<after>{_DOLLARS})?",
+    re.IGNORECASE | re.ASCII,
+)
+_LOOK_ALIKES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+# A lone mark before three digits is a thousands mark in one country and a decimal one in the next.
+_AMBIGUOUS = re.compile(r"([1-9][0-9]{0,2})[.,]([0-9]{3})")
+_WHOLE = (
+    r"[0-9]*"
+    r"|[1-9][0-9]{0,2}(?P<group>[.,' ])[0-9]{3}(?:(?P=group)[0-9]{3})*"
+    r"|[1-9][0-9]?(?P<lakh>,)(?:[0-9]{2},)+[0-9]{3}"
+)
+_NUMBER = re.compile(
+    rf"(?=.*[0-9])(?P<whole>{_WHOLE})(?:(?!(?P=group)|(?P=lakh))[.,](?P<fraction>[0-9]*))?"
+)
+
+
+def read_number(text: str, *, field: str, signed: bool = False, money: bool = True) -> Decimal:
+    """Read `25.50`, `$1,250.50`, `1.250,50` or `1 250,50` exactly, or raise InvalidError.
+
+    A negative number needs `signed`. Without `money`, a dollar sign is an error.
+    """
+    if len(text) > MAX_LENGTH:
+        raise InvalidError(f"must be at most {MAX_LENGTH} characters", field=field)
+    text = " ".join(text.translate(_LOOK_ALIKES).split())
+    if text.startswith("(") and text.endswith(")"):  # how accountants write a negative
+        text = f"-{text[1:-1].strip()}"
+    parts = _PARTS.fullmatch(text)
+    number = parts and _NUMBER.fullmatch(parts["number"])
+    if not parts or not number or (parts["sign"] and parts["late_sign"]):
+        raise InvalidError(_why_not(text), field=field)
+    if not money and (parts["before"] or parts["after"]):
+        raise InvalidError(f"{text!r} is in dollars, but this meter is not", field=field)
+    if not parts["exponent"] and (halves := _AMBIGUOUS.fullmatch(parts["number"])):
+        small = write_number(f"{halves[1]}.{halves[2]}".rstrip("0").rstrip("."))
+        reason = f"{text!r} is ambiguous; write {halves[1]}{halves[2]} or {small}"
+        raise InvalidError(reason, field=field)
+    whole = re.sub("[^0-9]", "", number["whole"])
+    value = Decimal(f"0{whole}.{number['fraction'] or ''}{parts['exponent'] or ''}")
+    if not value or "-" not in (parts["sign"], parts["late_sign"]):
+        return value
+    if not signed:
+        raise InvalidError("must not be negative", field=field)
+    return value.copy_negate()
+
+
+def write_number(plain: int | str) -> str:
+    """A plain decimal number in a form that `read_number` takes back: 1.125 becomes 1.1250."""
+    text = str(plain)
+    return f"{text}0" if _AMBIGUOUS.fullmatch(text.removeprefix("-")) else text
+
+
+def _why_not(text: str) -> str:
+    if not text:
+        return "is required"
+    rest = re.sub(rf"(?<![A-Z]){_DOLLARS}", "", text.upper())
+    has_sign = any(unicodedata.category(character) == "Sc" for character in rest)
+    if has_sign or re.search(r"\b(EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD)\b", rest):
+        return f"{text!r} is in another currency; money is counted in US dollars"
+    return f"{text!r} is not a number; write it like 25.50 or 1250"
