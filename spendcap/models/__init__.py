@@ -2,6 +2,7 @@
 
 from spendcap.models.caps import Cap, Counter, TopUp
 from spendcap.models.events import Alert, AuditEvent, Refusal
+from spendcap.models.jobs import Job, JobInput, JobNote, JobResult
 from spendcap.models.keys import ApiKey
 from spendcap.models.ledger import Adjustment, Claim, Entry
 from spendcap.models.meters import Meter, Price
@@ -16,6 +17,10 @@ __all__ = [
     "Claim",
     "Counter",
     "Entry",
+    "Job",
+    "JobInput",
+    "JobNote",
+    "JobResult",
     "Meter",
     "Plan",
     "Price",
