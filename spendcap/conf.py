@@ -1,0 +1,30 @@
+"""The Django settings that spendcap reads, with their defaults."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.conf import settings
+
+
+def allowed_networks() -> Sequence[str]:
+    """The CIDRs that fetches and webhooks may reach although they are private."""
+    networks: str | Sequence[str] = getattr(settings, "SPENDCAP_ALLOWED_NETWORKS", ())
+    return networks.replace(",", " ").split() if isinstance(networks, str) else networks
+
+
+def judge_url() -> str:
+    return str(getattr(settings, "SPENDCAP_JUDGE_URL", "") or "").strip()
+
+
+def judge_key() -> str:
+    return str(getattr(settings, "SPENDCAP_JUDGE_KEY", "") or "")
+
+
+def jobs_per_tenant() -> int:
+    """How many of one tenant's jobs may run at once."""
+    return getattr(settings, "SPENDCAP_JOBS_PER_TENANT", 2)
+
+
+def job_retention() -> timedelta:
+    """How long a finished job keeps its input and results."""
+    return timedelta(days=getattr(settings, "SPENDCAP_JOB_RETENTION_DAYS", 30))
