@@ -1,7 +1,7 @@
 """The shapes of the API's answers, for the OpenAPI schema. A test holds the views to them."""
 
 from datetime import datetime
-from typing import Any, NotRequired
+from typing import Any, NewType, NotRequired
 from uuid import UUID
 
 from typing_extensions import TypedDict
@@ -14,6 +14,7 @@ from spendcap.rules.windows import Period
 Amount = int | str
 Amounts = dict[str, Amount]
 Labels = dict[str, str]
+Csv = NewType("Csv", str)  # travels as text/csv
 
 
 class Problem(TypedDict):

@@ -1,6 +1,6 @@
 """Every route under /api/v1. The busiest come first, since Django tries them in order."""
 
-from spendcap.api import caps, claims, keys, meters, reports, tenants
+from spendcap.api import caps, claims, files, keys, meters, reports, tenants
 from spendcap.api.endpoint import Endpoint
 
 # The OpenAPI tag, the path and the view.
@@ -37,4 +37,10 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("meters", "meters/{meter}", meters.OneMeter),
     ("prices", "prices", meters.Prices),
     ("prices", "prices/{model}", meters.OnePrice),
+    ("csv", "tenants/{tenant}/entries.csv", files.EntriesFile),
+    ("csv", "tenants/{tenant}/usage.csv", files.UsageFile),
+    ("csv", "tenants/{tenant}/caps.csv", files.CapsFile),
+    ("csv", "entries.csv", files.EntriesFile),
+    ("csv", "usage.csv", files.UsageFile),
+    ("csv", "caps.csv", files.CapsFile),
 ]

@@ -89,6 +89,7 @@ def _operation(path: str, route: Route, components: dict[str, Any]) -> dict[str,
         return dict(listed["items"])
 
     def content(shape: Any, media_type: str = "application/json") -> dict[str, Any]:
+        media_type = "text/csv" if shape is answers.Csv else media_type
         return {"content": {media_type: {"schema": schema_of(shape)}}} if shape else {}
 
     responses: dict[str, Any] = {

@@ -15,6 +15,7 @@ _PATTERNS = {"key": "[0-9]{1,18}", "model": ".+?"}
 
 def _regex(path: str) -> str:
     """A trailing slash is optional."""
+    path = path.replace(".", r"\.")
     named = re.sub(r"\{(\w+)\}", lambda m: f"(?P<{m[1]}>{_PATTERNS.get(m[1], '[^/]+')})", path)
     return f"^{named}/?$"
 

@@ -11,6 +11,7 @@ from django.db.models.functions import Coalesce, NullIf
 from spendcap.errors import InvalidError
 from spendcap.models import Entry, Tenant
 from spendcap.models.functions import Member, Slot, exact_sum, read_sum
+from spendcap.reports.streaming import stream
 from spendcap.reports.sums import with_labels
 from spendcap.rules.amounts import Labels
 from spendcap.rules.fields import LabelKey, check
@@ -78,7 +79,7 @@ def usage(
         return start, row["meter"], group
 
     def sums() -> Iterator[Usage]:
-        for (start, meter, group), parts in groupby(rows.iterator(), key):
+        for (start, meter, group), parts in groupby(stream(rows), key):
             amount = estimated = 0
             for part in parts:
                 amount += read_sum("all", part)

@@ -1,0 +1,124 @@
+"""Caps, entries and usage as CSV, streamed in constant memory."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence
+from io import StringIO
+from itertools import chain, islice
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.utils.http import content_disposition_header
+
+from spendcap.models import Entry, Tenant
+from spendcap.reports.records import amount, moment
+from spendcap.reports.streaming import stream
+from spendcap.reports.usage import Usage
+from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
+
+_ROWS_PER_CHUNK = 500
+
+_CAP = ("name", "meter", "amount", "period", "mode", "match", "per", "alert_at")
+_TENANT = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
+_ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimated", "priced_as")
+
+
+def caps_csv(tenants: QuerySet[Tenant]) -> Iterator[str]:
+    """A row for each of the tenants' own caps, and one for a tenant that has none."""
+    rows = tenants.order_by("slug", "caps__name").values_list(
+        *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
+        *(f"caps__{column}" for column in _CAP),
+    )
+    return _csv(["tenant", *_CAP, *_TENANT], (_cap_row(*row) for row in stream(rows)))
+
+
+def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
+    """A row for each entry, oldest first."""
+    rows = entries.order_by("at", "id").values_list(
+        *("tenant__slug" if column == "tenant" else column for column in _ENTRY),
+        *("labels", "claim", "adjustment"),
+        named=True,
+    )
+    return _csv([*_ENTRY, "labels", "claim", "adjustment"], map(_entry_row, stream(rows)))
+
+
+def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[str]:
+    """A row for each of `usage.usage`'s sums. `group_by` is what that was given."""
+    rows = (
+        [
+            moment(each.start),
+            *(to_cell(each.group[name] or "") for name in group_by),
+            each.meter,
+            amount(each.amount, each.meter),
+            amount(each.estimated, each.meter),
+        ]
+        for each in sums
+    )
+    return _csv(["start", *group_by, "meter", "amount", "estimated"], rows)
+
+
+def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> StreamingHttpResponse:
+    """Without the byte-order mark, Excel does not read a file as UTF-8."""
+    # The query runs now, so that its failure is an error and not a short file.
+    first = "\ufeff" * bom + next(chunks)
+
+    def content() -> Iterator[str]:
+        yield first
+        yield from chunks
+
+    response = StreamingHttpResponse(content(), content_type="text/csv; charset=utf-8")
+    response["Content-Disposition"] = content_disposition_header(True, filename) or ""
+    return response
+
+
+def _csv(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    lines = chain([header], rows)
+    while batch := list(islice(lines, _ROWS_PER_CHUNK)):
+        text = StringIO()
+        csv.writer(text).writerows(batch)
+        yield text.getvalue()
+
+
+def _cap_row(
+    slug: str, name: str, zone: str, day: int, plan: str, frozen: bool, archived: bool, *cap: Any
+) -> list[object]:
+    tenant = [to_cell(name), zone, day, plan or NO_PLAN, _yes(frozen), _yes(archived)]
+    return [slug, *(_cap_cells(*cap) if cap[0] else cap), *tenant]
+
+
+def _cap_cells(
+    name: str,
+    meter: str,
+    units: int,
+    period: str,
+    mode: str,
+    match: dict[str, str],
+    per: str,
+    alert_at: list[int],
+) -> list[object]:
+    limit = str(amount(units, meter))
+    if len(limit.partition(".")[2]) == 3:
+        limit += "0"  # 1.125 could be read as 1125
+    percents = " ".join(map(str, alert_at))
+    return [name, meter, limit, period, mode, labels_to_cell(match), per, percents]
+
+
+def _entry_row(entry: Any) -> list[object]:
+    return [
+        entry.id,
+        entry.tenant__slug,
+        moment(entry.at),
+        moment(entry.booked_at),
+        entry.kind,
+        entry.meter,
+        amount(entry.amount, entry.meter),
+        _yes(entry.estimated),
+        entry.priced_as and to_cell(entry.priced_as),
+        labels_to_cell(entry.labels),
+        entry.claim,
+        entry.adjustment,
+    ]
+
+
+def _yes(value: bool) -> str:
+    return "true" if value else "false"
