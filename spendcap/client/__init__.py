@@ -1,0 +1,29 @@
+"""The Python client of a spendcap server, and the transport that meters an SDK. No Django."""
+
+from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
+from spendcap.client._claim import Claim
+from spendcap.client._client import Client
+from spendcap.client._labels import labels
+from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
+from spendcap.client._refusal import UnmeteredError, refusal
+from spendcap.client._spend_cap import TenantSpendCap
+from spendcap.client._tenant import Tenant
+from spendcap.client._transport import MeteringTransport
+
+__all__ = [
+    "AsyncClaim",
+    "AsyncClient",
+    "AsyncTenant",
+    "BudgetLine",
+    "Claim",
+    "ClaimRecord",
+    "Client",
+    "Job",
+    "MeteringTransport",
+    "Tenant",
+    "TenantSpendCap",
+    "UnmeteredError",
+    "Usage",
+    "labels",
+    "refusal",
+]

@@ -1,0 +1,133 @@
+"""The client for asyncio. Each call is the sync client's, awaited on the client's own threads.
+
+So the two cannot drift apart, and a cancelled task never leaves a request half sent.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine, Generator
+from functools import partial, update_wrapper
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from spendcap.client._claim import Claim, ClaimView
+from spendcap.client._client import Client, ClientBase
+from spendcap.client._labels import Labels
+from spendcap.client._ledger import Ledger
+from spendcap.client._records import ClaimRecord, Job
+from spendcap.client._session import FLUSH_SECONDS, Session
+from spendcap.client._tenant import JOB_POLL_SECONDS, Tenant, TenantBase, still_waiting
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _awaited(
+    method: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """The async form of a sync method, for a class that has `_sync` and `_session`."""
+
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        session: Session = self._session
+        return await session.in_thread(partial(method, self._sync, *args, **kwargs))
+
+    return update_wrapper(call, method)
+
+
+class AsyncClaim(ClaimView):
+    """A `Claim` whose methods are awaited."""
+
+    def __init__(self, claim: Claim) -> None:
+        self._sync = claim
+        self._session = claim._session
+
+    @property
+    def record(self) -> ClaimRecord:
+        return self._sync.record
+
+    settle = _awaited(Claim.settle)
+    release = _awaited(Claim.release)
+    extend = _awaited(Claim.extend)
+    __aexit__ = _awaited(Claim.__exit__)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+
+class _Claiming:
+    """What `AsyncTenant.claim` returns: await it, or enter it with `async with`."""
+
+    def __init__(self, session: Session, claim: Callable[[], Claim]) -> None:
+        self._session = session
+        self._claim = claim
+
+    def __await__(self) -> Generator[Any, None, AsyncClaim]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncClaim:
+        self._sync = await self._session.in_thread(self._claim, undo=Claim._give_back)
+        return AsyncClaim(self._sync)
+
+    __aexit__ = _awaited(Claim.__exit__)
+
+
+def _claiming(
+    method: Callable[Concatenate[Any, P], Claim],
+) -> Callable[Concatenate[Any, P], _Claiming]:
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> _Claiming:
+        return _Claiming(self._session, partial(method, self._sync, *args, **kwargs))
+
+    return update_wrapper(call, method)
+
+
+class AsyncTenant(TenantBase):
+    """A `Tenant` whose requests are awaited. Made by `AsyncClient.tenant`."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self._sync = Tenant(ledger)
+        self._session = ledger.session
+
+    claim = _claiming(Tenant.claim)
+    spend = _awaited(Tenant.spend)
+    budget = _awaited(Tenant.budget)
+    usage = _awaited(Tenant.usage)
+    save = _awaited(Tenant.save)
+    set_cap = _awaited(Tenant.set_cap)
+    delete_cap = _awaited(Tenant.delete_cap)
+    start_job = _awaited(Tenant.start_job)
+    job = _awaited(Tenant.job)
+    jobs = _awaited(Tenant.jobs)
+    job_results = _awaited(Tenant.job_results)
+    cancel_job = _awaited(Tenant.cancel_job)
+
+    async def wait_for_job(self, job_id: str, *, timeout: float = 600) -> Job:
+        """As `Tenant.wait_for_job`. It takes up no thread between looks, and can be cancelled."""
+        deadline = time.monotonic() + timeout
+        while still_waiting(job := await self.job(job_id), deadline):
+            await asyncio.sleep(JOB_POLL_SECONDS)
+        return job
+
+
+class AsyncClient(ClientBase):
+    """A `Client` for asyncio. It is tied to no event loop, so it can be made at import."""
+
+    @property
+    def _sync(self) -> ClientBase:
+        return self  # `Client`'s methods below need only the session.
+
+    def tenant(self, slug: str, *, labels: Labels | None = None) -> AsyncTenant:
+        """A handle, made without a request. `labels` go on all that is spent through it."""
+        return AsyncTenant(self._ledger(slug, labels))
+
+    usage = _awaited(Client.usage)
+    flush = _awaited(Client.flush)
+
+    async def close(self, timeout: float = FLUSH_SECONDS) -> None:
+        """Flush, log what could not be delivered, and close the connections."""
+        await asyncio.to_thread(self._session.close, timeout)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()

@@ -1,0 +1,85 @@
+"""The way in: one client for a server and a key."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal, Self
+
+import httpx2
+
+from spendcap.client._ceiling import Ceiling
+from spendcap.client._connection import Connection
+from spendcap.client._labels import Labels
+from spendcap.client._ledger import Ledger
+from spendcap.client._records import Usage
+from spendcap.client._session import FLUSH_SECONDS, Session
+from spendcap.client._tenant import Tenant
+from spendcap.client._wire import AmountLike, checked_labels, segment, usage_query
+from spendcap.errors import InvalidError
+
+
+class ClientBase:
+    def __init__(
+        self,
+        url: str,
+        key: str,
+        *,
+        timeout: float = 3.0,
+        retries: int = 2,
+        on_unavailable: Literal["refuse", "allow"] = "refuse",
+        ceiling: Mapping[str, AmountLike] | None = None,
+        transport: httpx2.BaseTransport | None = None,
+    ) -> None:
+        """Nothing is sent yet. `timeout` is in seconds, for each of the `1 + retries` tries.
+
+        With `on_unavailable="allow"`, claims are granted while the server is away, until what
+        this process has not yet booked reaches `ceiling`, such as `{"usd": "5"}`.
+        """
+        if on_unavailable not in ("refuse", "allow"):
+            raise InvalidError('must be "refuse" or "allow"', field="on_unavailable")
+        if (on_unavailable == "allow") != bool(ceiling):
+            raise InvalidError(
+                'on_unavailable="allow" and a ceiling, such as {"usd": "5"}, go together',
+                field="ceiling",
+            )
+        connection = Connection(url, key, timeout, retries, transport)
+        self._session = Session(connection, Ceiling(connection.url, ceiling) if ceiling else None)
+
+    def _ledger(self, slug: str, labels: Labels | None) -> Ledger:
+        path = f"/tenants/{segment(slug, 'tenant')}"
+        return Ledger(self._session, path, checked_labels(labels or {}))
+
+
+class Client(ClientBase):
+    """A spendcap server's client. Make one for the process, and share it among threads."""
+
+    def tenant(self, slug: str, *, labels: Labels | None = None) -> Tenant:
+        """A handle, made without a request. `labels` go on all that is spent through it."""
+        return Tenant(self._ledger(slug, labels))
+
+    def usage(
+        self,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        meter: str | None = None,
+        interval: str | None = None,
+        group_by: str | Sequence[str] = (),
+    ) -> list[Usage]:
+        """As `Tenant.usage`, over all tenants."""
+        query = usage_query(since, until, meter, interval, group_by)
+        rows = self._session.connection.results("/usage", query)
+        return [Usage._read(row) for row in rows]
+
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Wait for what is being delivered in the background. False if some is still waiting."""
+        return self._session.keeper.flush(timeout)
+
+    def close(self, timeout: float = FLUSH_SECONDS) -> None:
+        """Flush, log what could not be delivered, and close the connections."""
+        self._session.close(timeout)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

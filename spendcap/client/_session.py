@@ -1,0 +1,85 @@
+"""What all the tenants, claims and transports of one client share."""
+
+import asyncio
+import contextvars
+import os
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
+
+from spendcap.client._ceiling import Ceiling
+from spendcap.client._connection import Connection
+from spendcap.client._keeper import Keeper
+
+T = TypeVar("T")
+
+FLUSH_SECONDS = 5.0
+ASYNC_THREADS = 32
+
+
+class Session:
+    def __init__(self, connection: Connection, ceiling: Ceiling | None) -> None:
+        self.connection = connection
+        self.ceiling = ceiling
+        self._start_afresh()
+        _sessions.add(self)
+
+    def _start_afresh(self) -> None:
+        self.keeper = Keeper()
+        self._threads = _new_threads()
+
+    async def in_thread(
+        self, work: Callable[[], T], *, undo: Callable[[T], object] | None = None
+    ) -> T:
+        """Await blocking work. It runs to its end even if the task is cancelled.
+
+        So no request is cut off half way, and `undo` can give back what nobody received.
+        """
+        running = self._threads.submit(partial(contextvars.copy_context().run, work))
+        awaited = asyncio.wrap_future(running)
+        try:
+            return await asyncio.shield(awaited)
+        except asyncio.CancelledError:
+            # Nobody is left to hear of a failure, and asyncio would log that as a fault.
+            awaited.add_done_callback(lambda done: done.cancelled() or done.exception())
+            if undo:
+                running.add_done_callback(lambda done: done.exception() or undo(done.result()))
+            raise
+
+    def close(self, timeout: float) -> None:
+        # A reply that is still on its way will need a thread, if only to log its settle.
+        threads, self._threads = self._threads, _new_threads()
+        threads.shutdown()
+        self.keeper.close(timeout)
+        self.connection.close()
+        _sessions.discard(self)
+
+
+def _new_threads() -> ThreadPoolExecutor:
+    """Not the loop's own executor: a hung server must not starve the application of threads."""
+    return ThreadPoolExecutor(ASYNC_THREADS, thread_name_prefix="spendcap-async")
+
+
+# A delivery refers to its session, so one with a backlog stays in here.
+_sessions: weakref.WeakSet[Session] = weakref.WeakSet()
+
+
+def _flush_at_exit() -> None:
+    deadline = time.monotonic() + FLUSH_SECONDS
+    for session in list(_sessions):
+        session.keeper.close(max(deadline - time.monotonic(), 0.1))
+
+
+def _after_fork() -> None:
+    """A child has none of the parent's threads, and must not use its sockets or its backlog."""
+    for session in _sessions:
+        session.connection.open()
+        session._start_afresh()
+
+
+# Finalizers run at exit newest first, so this one follows those of the streams left open.
+weakref.finalize(_sessions, _flush_at_exit)
+os.register_at_fork(after_in_child=_after_fork)

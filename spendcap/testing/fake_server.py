@@ -1,0 +1,176 @@
+"""A fake spendcap server: the real client and the real rules, with no socket and no database."""
+
+import json
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import Any
+
+import httpx2
+
+from spendcap.client import AsyncClient, ClaimRecord, Client
+from spendcap.client._records import describe
+from spendcap.client._wire import Json, encode, problem_from
+from spendcap.errors import NotFoundError, SpendcapError
+from spendcap.rules import bodies
+from spendcap.rules.amounts import BUILT_IN_METERS, to_json
+from spendcap.rules.claims import Claim, extend, release
+from spendcap.rules.fields import CapName, Moment, Slug, check
+from spendcap.rules.operations import with_model
+from spendcap.rules.windows import Calendar, Period
+from spendcap.testing._fake_tenant import FakeTenant
+
+
+class FakeServer(httpx2.BaseTransport):
+    """Serves tenants, caps, claims, spends, budgets and usage to the clients that it makes.
+
+    `meters` adds meters, each with its decimals. While `down` is true, it cannot be reached.
+    It has no roles, plans, platform caps or jobs.
+    """
+
+    def __init__(self, *, meters: Mapping[str, int] | None = None) -> None:
+        self.down = False
+        self._url = f"http://fake-{uuid.uuid4().hex}.invalid"
+        self._decimals = {**(meters or {}), **BUILT_IN_METERS}.__getitem__
+        self._tenants: dict[str, FakeTenant] = {}
+        self._ahead = timedelta()
+        self._lock = threading.Lock()
+
+    def client(self, **options: Any) -> Client:
+        """A real `Client`, with an admin's rights. `options` are its own."""
+        return Client(self._url, "fake-key", transport=self, **options)
+
+    def async_client(self, **options: Any) -> AsyncClient:
+        return AsyncClient(self._url, "fake-key", transport=self, **options)
+
+    def advance(self, seconds: float) -> None:
+        """Move the server's clock on, so that holds expire and windows reset."""
+        self._ahead += timedelta(seconds=seconds)
+
+    def claims(self, tenant: str) -> list[ClaimRecord]:
+        """All of a tenant's claims and spends as they now stand, oldest first."""
+        with self._lock:
+            self._tick()
+            found = self._tenant(tenant).claims.values()
+            return [ClaimRecord._read(describe(one, self._decimals)) for one in found]
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        if self.down:
+            raise httpx2.ConnectError("the fake server is down")
+        try:
+            with self._lock:
+                return httpx2.Response(200, content=encode(self._answer(request, self._tick())))
+        except SpendcapError as error:
+            headers = {"Retry-After": str(error.retry_after)} if error.retry_after else {}
+            problem = encode(problem_from(error))
+            return httpx2.Response(error.status, headers=headers, content=problem)
+
+    def _tick(self) -> datetime:
+        now = datetime.now(UTC) + self._ahead
+        for tenant in self._tenants.values():
+            tenant.expire(now)
+        return now
+
+    def _answer(self, request: httpx2.Request, now: datetime) -> Json:
+        body, query = json.loads(request.read() or "{}"), request.url.params
+        match [request.method, *request.url.path.removeprefix("/api/v1/").split("/")]:
+            case ["PUT", "tenants", slug]:
+                self._save(check(Slug, slug, field="slug"), check(bodies.TenantBody, body))
+                return {}
+            case ["PUT", "tenants", slug, "caps", name]:
+                name = check(CapName, name, field="name")
+                self._tenant(slug).set_cap(name, check(bodies.CapBody, body))
+                return {}
+            case ["DELETE", "tenants", slug, "caps", name]:
+                if self._tenant(slug).caps.pop(name, None) is None:
+                    raise NotFoundError(f"there is no cap {name!r}")
+                return {}
+            case ["POST", "tenants", slug, "claims" | "spends" as kind]:
+                key, spend = request.headers.get("Idempotency-Key", ""), kind == "spends"
+                asked: Any = check(bodies.SpendBody if spend else bodies.ClaimBody, body)
+                claim = self._tenant(slug).open(asked, key, now, spend=spend)
+                return describe(claim, self._decimals)
+            case ["POST", "tenants", slug, "claims", claim_id, action]:
+                claim = self._change(self._tenant(slug), claim_id, action, body, now)
+                return describe(claim, self._decimals)
+            case ["GET", "tenants", slug, "budget"]:
+                return {"caps": self._budget(self._tenant(slug), query, now)}
+            case ["GET", "tenants", slug, "usage"]:
+                tenant = self._tenant(slug)
+                return self._usage({slug: tenant}, tenant.calendar, query)
+            case ["GET", "usage"]:
+                return self._usage(self._tenants, Calendar(), query)
+        raise NotFoundError(f"the fake server does not serve {request.method} {request.url.path}")
+
+    def _tenant(self, slug: str) -> FakeTenant:
+        if slug not in self._tenants:
+            raise NotFoundError(f"there is no tenant {slug!r}; create it with save()")
+        return self._tenants[slug]
+
+    def _save(self, slug: str, body: bodies.TenantBody) -> None:
+        if body.get("plan"):
+            raise NotFoundError("the fake server has no plans")
+        tenant = self._tenants.setdefault(slug, FakeTenant(self._decimals))
+        tenant.frozen = body.get("frozen", tenant.frozen)
+        tenant.calendar = Calendar(
+            body.get("time_zone", tenant.calendar.time_zone),
+            body.get("month_starts_on", tenant.calendar.month_starts_on),
+        )
+
+    def _change(
+        self, tenant: FakeTenant, claim_id: str, action: str, body: Json, now: datetime
+    ) -> Claim:
+        claim = tenant.claims[claim_id]
+        if action == "settle":
+            return tenant.settle(claim, check(bodies.SettleBody, body), now)
+        if action == "release":
+            return tenant.keep(release(claim))
+        asked: Any = check(bodies.ExtendBody, body)
+        return tenant.keep(extend(claim, now + timedelta(seconds=asked["ttl_seconds"])))
+
+    def _budget(self, tenant: FakeTenant, query: httpx2.QueryParams, now: datetime) -> list[Json]:
+        labels = {name.removeprefix("label."): query[name] for name in query if name != "at"}
+        lines = tenant.lines(with_model(labels), _moment(query, "at") or now)
+        return [
+            line.describe(partial(to_json, decimals=self._decimals(line.cap.meter)))
+            for line in lines
+        ]
+
+    def _usage(
+        self, tenants: Mapping[str, FakeTenant], calendar: Calendar, query: httpx2.QueryParams
+    ) -> Json:
+        since, until = _moment(query, "since"), _moment(query, "until")
+        interval = query.get("interval") and check(Period, query["interval"], field="interval")
+        names = [name for name in query.get("group_by", "").split(",") if name]
+        amounts: Counter[tuple[Any, ...]] = Counter()
+        guesses: Counter[tuple[Any, ...]] = Counter()
+        for slug, tenant in tenants.items():
+            for claim in tenant.claims.values():
+                at, labels = claim.created_at, {**claim.labels, "tenant": slug}
+                if (since and at < since) or (until and at >= until):
+                    continue
+                start = calendar.window(interval, at).start if interval else None
+                group = tuple(labels.get(name.removeprefix("label."), "") for name in names)
+                for meter, part in claim.booked.items():
+                    if part.amount and meter == query.get("meter", meter):
+                        amounts[group, meter, start] += part.amount
+                        guesses[group, meter, start] += part.amount if part.estimated else 0
+        results = [
+            {
+                "start": start,
+                "meter": meter,
+                "group": {name: value or None for name, value in zip(names, group, strict=True)},
+                "amount": to_json(amount, self._decimals(meter)),
+                "estimated": to_json(guesses[group, meter, start], self._decimals(meter)),
+            }
+            for (group, meter, start), amount in sorted(amounts.items())
+        ]
+        return {"results": results, "next": None}
+
+
+def _moment(query: httpx2.QueryParams, name: str) -> datetime | None:
+    moment: datetime | None = check(Moment, query[name], field=name) if name in query else None
+    return moment

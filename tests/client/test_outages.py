@@ -1,0 +1,303 @@
+"""What the client does when the server is slow, away or not spendcap at all."""
+
+import gc
+import socket
+from decimal import Decimal
+
+import httpx2
+import pytest
+
+from spendcap import errors
+from spendcap.client import Client, _connection, _keeper
+from tests.client.conftest import booked, cap, estimated, line, on_both, on_the_real_server
+from tests.harness.install import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(_connection, "FIRST_PAUSE_SECONDS", 0.001)
+
+
+@pytest.fixture
+def allowing(wire, acme, slug):
+    """A client that goes ahead up to $1, with its tenant, while the server is away."""
+    client = wire.client(on_unavailable="allow", ceiling={"usd": "1"})
+    wire.down = True
+    return client, client.tenant(slug)
+
+
+def comes_back(wire, client):
+    wire.down = False
+    assert client.flush()
+
+
+@on_both
+def test_a_claim_whose_answer_is_lost_is_granted_once(acme, wire):
+    wire.faults += ["lose", httpx2.Response(502, text="Bad Gateway")]
+    acme.claim(usd=1).settle(usd=1)
+    assert (line(acme).spent, line(acme).held) == (1, 0)
+
+
+@on_both
+def test_a_claim_that_the_caller_never_received_is_given_back(acme, wire, client):
+    wire.faults += ["lose", httpx2.ConnectError("down"), httpx2.ConnectError("down")]
+    with pytest.raises(errors.UnavailableError):
+        acme.claim(usd=1)
+    assert client.flush()
+    assert (booked(acme), line(acme).held) == ({}, 0)
+
+
+def test_with_the_server_away_a_claim_is_refused_after_three_tries(acme, wire, client):
+    wire.down, wire.requests = True, []
+    with pytest.raises(errors.UnavailableError, match="did not answer"):
+        acme.claim(usd=1)
+    assert client.flush(0)  # Nothing left, so there is nothing to give back.
+    assert len(wire.requests) == 3
+    assert len({request.headers["Idempotency-Key"] for request in wire.requests}) == 1
+
+
+def test_a_server_that_never_answers_times_out(caplog):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        client = Client(f"http://127.0.0.1:{silent.getsockname()[1]}", "key", timeout=0.02)
+        with pytest.raises(errors.UnavailableError, match="ReadTimeout"):
+            client.tenant("acme").claim(usd=1)
+        client.close(timeout=0)
+    assert "Never delivered: the release of POST /tenants/acme/claims" in caplog.text
+
+
+def test_a_refusal_is_not_retried(acme, wire):
+    wire.requests.clear()
+    with pytest.raises(errors.BudgetExceededError):
+        acme.claim(usd=11)
+    assert len(wire.requests) == 1
+
+
+def test_a_grant_that_expired_on_its_way_permits_nothing(acme, wire, fake, monkeypatch):
+    monkeypatch.setattr(_connection, "pause", lambda failures: fake.advance(61) or 0)
+    wire.faults.append("lose")
+    with pytest.raises(errors.UnavailableError, match="expired"):
+        acme.claim(usd=1, ttl_seconds=60)
+    assert booked(acme) == {}
+
+
+@pytest.mark.parametrize("status", [200, 302, 404])
+def test_an_answer_from_something_else_is_no_grant(acme, wire, status):
+    wire.faults += [httpx2.Response(status, html="<h1>Welcome</h1>") for _ in range(3)]
+    with pytest.raises(errors.UnavailableError, match="Is the URL right"):
+        acme.claim(usd=1)
+
+
+def test_json_from_something_else_is_no_grant(acme, wire):
+    wire.faults.append(httpx2.Response(200, json={"hello": "world"}))
+    with pytest.raises(errors.UnavailableError, match="Is the URL right"):
+        acme.claim(usd=1)
+
+
+@on_both
+def test_an_undeliverable_settle_returns_and_arrives_by_itself(acme, wire):
+    with acme.claim(usd=1) as claim:
+        wire.down = True
+        claim.settle(usd="0.19")
+    assert claim.state == "held"
+    wire.down = False
+    wait_for(lambda: claim.state == "settled")
+    assert (booked(acme)["usd"], estimated(acme)) == (Decimal("0.19"), {})
+
+
+def test_nonsense_is_refused_even_with_the_server_away(acme, wire):
+    claim = acme.claim(usd=1)
+    wire.down = True
+    for nonsense in ({"usd": -1}, {"input_tokens": "1.5"}, {"cache_read_tokens": -1}):
+        with pytest.raises(errors.InvalidError):
+            claim.settle(**nonsense)
+
+
+def test_a_key_revoked_in_mid_call_costs_the_caller_nothing(acme, wire, caplog):
+    with acme.claim(usd=1) as claim:
+        problem = {"code": "not_authenticated", "detail": "revoked"}
+        wire.faults.append(httpx2.Response(401, json=problem))
+        claim.settle(usd="0.5")
+    assert '"usd": "0.5"}}: revoked' in caplog.text
+
+
+@on_both
+def test_forced_spend_waits_for_the_server_and_is_booked_once(acme, wire, client):
+    wire.faults.append("lose")
+    acme.spend_cap(model="jev-latest").settle(100)
+    wire.down = True
+    assert acme.spend(usd=20, force=True) is None
+    assert not client.flush(0.05)
+    comes_back(wire, client)
+    assert booked(acme) == {"attempts": 1, "input_tokens": 100, "usd": Decimal("20.0000042")}
+
+
+def test_a_rejected_delivery_does_not_hold_up_the_rest(acme, wire, client, caplog):
+    wire.down = True
+    acme.spend(no_such_meter=1, force=True)
+    acme.spend(usd=1, force=True)
+    comes_back(wire, client)
+    assert booked(acme)["usd"] == 1
+    assert "no_such_meter" in caplog.text
+
+
+def test_what_cannot_be_kept_or_delivered_is_logged(acme, wire, client, caplog, monkeypatch):
+    monkeypatch.setattr(_keeper, "MAX_BACKLOG", 1)
+    wire.down = True
+    acme.spend(usd="1.23", force=True)
+    acme.spend(usd="4.56", force=True)
+    client.close(timeout=0)
+    dropped, left = (r.getMessage() for r in caplog.records if r.levelname == "ERROR")
+    assert "4.56" in dropped
+    assert "1.23" in left
+    with pytest.raises(errors.SpendcapError, match="closed"):
+        acme.claim(usd=1)
+
+
+@on_the_real_server
+def test_a_long_calls_hold_is_extended(acme, wire):
+    with acme.claim(usd=1, ttl_seconds=2) as claim:
+        wait_for(lambda: sum(r.url.path.endswith("/extend") for r in wire.requests) >= 4)
+        with pytest.raises(errors.BudgetExceededError):
+            acme.claim(usd=10)  # Before it refuses, the server expires any overdue hold.
+        assert (line(acme).held, claim.state) == (1, "held")
+
+
+def test_a_dropped_claim_is_no_longer_extended(acme, client):
+    claim = acme.claim(usd=1)
+    assert len(client._session.keeper._holds) == 1
+    del claim
+    assert not client._session.keeper._holds
+
+
+@on_both
+def test_allow_goes_ahead_up_to_the_ceiling_and_books_it_later(allowing, wire, acme):
+    client, tenant = allowing
+    with tenant.claim(usd="0.6", labels={"user": "42"}) as claim:
+        with pytest.raises(errors.UnavailableError, match=r"only 0\.4 usd is left"):
+            tenant.claim(usd="0.6")
+        claim.settle(usd="0.3")
+    tenant.claim(usd="0.7").release()
+    with tenant.claim(usd="0.7"):
+        pass
+    with pytest.raises(errors.UnavailableError, match="ceiling"):
+        tenant.claim()
+    comes_back(wire, client)
+    by_user = {row.group["user"]: row.amount for row in acme.usage(meter="usd", group_by="user")}
+    assert by_user == {"42": Decimal("0.3"), None: Decimal("0.7")}
+    wire.down = True
+    tenant.claim(usd=1).release()  # What is booked no longer counts against the ceiling.
+
+
+def test_the_ceiling_is_the_processs_and_not_one_clients(allowing, wire, slug):
+    allowing[1].spend(usd=1)
+    another = wire.client(on_unavailable="allow", ceiling={"usd": "1"})
+    with pytest.raises(errors.UnavailableError, match="ceiling"):
+        another.tenant(slug).claim(usd="0.01")
+
+
+def test_the_ceiling_prices_tokens_and_lets_nothing_pass_as_free(allowing, wire, acme):
+    client, tenant = allowing
+    with pytest.raises(errors.UnavailableError, match="cannot be priced"):
+        tenant.claim(model="no-such-model")
+    with pytest.raises(errors.UnavailableError, match="none of the meters"):
+        tenant.claim(bytes=1)
+    with tenant.claim(model="gpt-4o", output_tokens=10**6, minimum={"output_tokens": 1}) as claim:
+        assert (claim.granted["output_tokens"], claim.truncated) == (100_000, True)
+        claim.settle(input_tokens=200, cache_read_tokens=200, output_tokens=1000)
+        with pytest.raises(errors.ClaimClosedError):
+            claim.settle(usd=1)
+    comes_back(wire, client)
+    assert booked(acme)["usd"] == claim.settled["usd"] == Decimal("0.01025")
+
+
+def test_spend_cap_stops_at_the_ceiling(allowing, wire, acme):
+    client, tenant = allowing
+    spend_cap = tenant.spend_cap(model="gpt-4o")
+    spend_cap.claim()
+    spend_cap.settle(400_000)
+    with pytest.raises(errors.UnavailableError, match="ceiling"):
+        spend_cap.claim()
+    comes_back(wire, client)
+    assert booked(acme) == {"attempts": 1, "input_tokens": 400_000, "usd": 1}
+
+
+def test_allow_books_a_dropped_claim_as_its_expiry_would(allowing, wire, acme):
+    client, tenant = allowing
+    tenant.claim(usd="0.2")
+    tenant.claim(usd="0.3", on_expiry="release")
+    gc.collect()
+    comes_back(wire, client)
+    assert booked(acme) == {"attempts": 1, "usd": Decimal("0.2")}
+
+
+@on_both
+def test_allow_books_once_what_had_arrived_after_all(allowing, wire, acme):
+    client, tenant = allowing
+    for spend in (lambda: tenant.spend(usd="0.5"), lambda: tenant.claim(usd=1).settle(usd="0.25")):
+        wire.down = False
+        wire.faults += ["lose"] * 3
+        spend()
+        comes_back(wire, client)
+    assert (booked(acme), line(acme).held) == ({"attempts": 2, "usd": Decimal("0.75")}, 0)
+
+
+@on_both
+def test_allow_books_past_the_cap_but_never_overrides_a_refusal(allowing, wire, acme):
+    client, tenant = allowing
+    wire.down = False
+    cap(acme, usd=0)
+    with pytest.raises(errors.BudgetExceededError):
+        tenant.claim(usd="0.5")
+    wire.down = True
+    tenant.spend(usd="0.5")
+    comes_back(wire, client)
+    assert line(acme).spent == Decimal("0.5")
+
+
+@pytest.mark.parametrize(
+    ("options", "field"),
+    [
+        ({"url": "localhost:8000"}, "url"),
+        ({"url": "http://user:secret@localhost"}, "url"),
+        ({"key": ""}, "key"),
+        ({"key": None}, "key"),
+        ({"timeout": 0}, "timeout"),
+        ({"on_unavailable": "alow"}, "on_unavailable"),
+        ({"on_unavailable": "allow"}, "ceiling"),
+        ({"ceiling": {"usd": 1}}, "ceiling"),
+        ({"on_unavailable": "allow", "ceiling": {"usd": "lots"}}, "ceiling.usd"),
+    ],
+)
+def test_bad_settings_are_named(options, field, fake):
+    with pytest.raises(errors.InvalidError) as raised:
+        Client(**{"url": "http://127.0.0.1", "key": "k", "transport": fake, **options})
+    assert raised.value.field == field
+
+
+def test_a_pasted_url_and_key_work(wire, acme, slug):
+    with Client(f" {wire.url}/api/v1/\n", f"{wire.key}\n", transport=wire) as client:
+        assert line(client.tenant(slug)).cap == 10
+    assert wire.requests[-1].headers["Authorization"] == f"Bearer {wire.key}"
+
+
+@pytest.mark.parametrize("name", ["", "..", "a/../b"])
+def test_a_name_cannot_lead_to_another_route(client, acme, name):
+    for use in (client.tenant, acme.delete_cap, acme.job):
+        with pytest.raises(errors.InvalidError):
+            use(name)
+
+
+def test_every_page_is_read_from_the_configured_server(acme, wire):
+    row = {"start": None, "meter": "usd", "group": {}, "amount": "1", "estimated": "0"}
+    for following in ("http://inner.invalid/api/v1/usage?cursor=a%3D", None):
+        wire.faults.append(httpx2.Response(200, json={"results": [row], "next": following}))
+    assert len(acme.usage()) == 2
+    assert str(wire.requests[-1].url) == f"{wire.requests[-2].url}?cursor=a%3D"
+
+
+def test_a_platform_refusal_may_hide_its_figures(acme, wire):
+    problem = {"code": "budget_exceeded", "detail": "full", "meter": "usd", "cap": None}
+    wire.faults.append(httpx2.Response(402, json=problem))
+    with pytest.raises(errors.BudgetExceededError) as raised:
+        acme.claim(usd=1)
+    assert (raised.value.limit, raised.value.cap, raised.value.requested) == ("usd", None, None)
