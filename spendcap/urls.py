@@ -8,4 +8,5 @@ app_name = "spendcap"
 urlpatterns = [
     path("api/v1/", include("spendcap.api.urls")),
     re_path("^healthz/?$", healthz, name="healthz"),
+    path("", include("spendcap.dashboard.urls")),
 ]

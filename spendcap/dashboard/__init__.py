@@ -1,0 +1,1 @@
+"""The dashboard: server-rendered pages of spend per tenant. Private."""

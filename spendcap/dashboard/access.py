@@ -1,0 +1,113 @@
+"""Who may see what, and the headers that every page carries."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+from urllib.parse import urlsplit
+
+from django.conf import global_settings, settings
+from django.contrib.auth.views import redirect_to_login
+from django.db.models import QuerySet
+from django.db.transaction import non_atomic_requests
+from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
+from django.shortcuts import render, resolve_url
+from django.templatetags.static import static
+from django.urls import NoReverseMatch, reverse
+from django.utils.cache import add_never_cache_headers
+
+from spendcap.errors import InvalidError, NotFoundError, PermissionDeniedError, SpendcapError
+from spendcap.models import Tenant
+from spendcap.services.locks import reaching_database
+
+View = Callable[..., HttpResponseBase]
+
+_TITLES = {400: "That cannot be shown", 403: "Not allowed", 404: "Not found"}
+
+
+def hardened(view: View) -> View:
+    """A strict Content-Security-Policy, no caching, and no transaction of a host's around it."""
+
+    @wraps(view)
+    def wrapper(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        response = view(request, **kwargs)
+        assets = urlsplit(static("spendcap/dashboard.css")).netloc or "'self'"  # a host's CDN
+        response["Content-Security-Policy"] = (
+            f"default-src 'none'; script-src {assets}; style-src {assets}; img-src {assets}; "
+            "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        )
+        add_never_cache_headers(response)
+        return response
+
+    return non_atomic_requests(wrapper)
+
+
+def page(view: View) -> View:
+    """A view for signed-in users, whose errors become pages."""
+
+    @wraps(view)
+    def wrapper(request: HttpRequest, **kwargs: Any) -> HttpResponseBase:
+        try:
+            with reaching_database():
+                if not request.user.is_active:
+                    return redirect_to_login(request.get_full_path(), sign_in_url())
+                if any("\x00" in text for text in (request.path, *request.GET.values())):
+                    raise InvalidError("the address must not contain NUL")
+                return view(request, **kwargs)
+        except SpendcapError as error:
+            context = {"title": _TITLES.get(error.status, "Try again shortly"), "error": error}
+            return render(request, "spendcap/dashboard/error.html", context, status=error.status)
+
+    return hardened(wrapper)
+
+
+def show(
+    request: HttpRequest, name: str, context: dict[str, Any], status: int = 200
+) -> HttpResponse:
+    staff = is_staff(request)
+    shared = {
+        "viewer": request.user,
+        "staff": staff,
+        "admin_url": admin_url("index") if staff else None,
+        "demo": getattr(settings, "SPENDCAP_DEMO", False),
+    }
+    return render(request, f"spendcap/dashboard/{name}.html", shared | context, status=status)
+
+
+def sign_in_url() -> str:
+    """A host project's own sign-in, if it has one: ours must be no way around its checks."""
+    chosen = settings.LOGIN_URL != global_settings.LOGIN_URL
+    return resolve_url(settings.LOGIN_URL if chosen else "spendcap:login")
+
+
+def admin_url(name: str, *args: object) -> str | None:
+    try:
+        return reverse(f"admin:{name}", args=args)
+    except NoReverseMatch:  # a host project need not have the admin
+        return None
+
+
+def is_staff(request: HttpRequest) -> bool:
+    return bool(getattr(request.user, "is_staff", False))
+
+
+def may(request: HttpRequest, action: str) -> bool:
+    return is_staff(request) and request.user.has_perm(f"spendcap.{action}")
+
+
+def require(request: HttpRequest, action: str) -> None:
+    if not may(request, action):
+        raise PermissionDeniedError(f"this needs a staff user with the permission {action}")
+
+
+def visible_tenants(request: HttpRequest) -> QuerySet[Tenant]:
+    tenants = Tenant.objects.all()
+    return tenants if is_staff(request) else tenants.filter(members=request.user.pk)
+
+
+def find_tenant(request: HttpRequest, slug: str) -> Tenant:
+    """Another's tenant looks just like one that does not exist."""
+    tenant = visible_tenants(request).select_related("plan").filter(slug=slug).first()
+    if tenant is None:
+        raise NotFoundError("there is no such tenant, or you are not one of its members")
+    return tenant
