@@ -1,10 +1,14 @@
 """System checks for the settings of a host project that the ledger's promises rest on."""
 
+from ipaddress import ip_network
 from typing import Any
 
 from django.conf import settings
 from django.core import checks
 from django.db import connection
+
+from spendcap import conf
+from spendcap.outbound.addresses import parse_url
 
 
 @checks.register()
@@ -27,3 +31,23 @@ def ledger_settings(**kwargs: Any) -> list[checks.CheckMessage]:
             )
         )
     return found
+
+
+@checks.register()
+def job_settings(**kwargs: Any) -> list[checks.CheckMessage]:
+    faults = {}
+    try:
+        for network in conf.allowed_networks():
+            ip_network(network, strict=False)
+    except ValueError as error:
+        faults["SPENDCAP_ALLOWED_NETWORKS"] = f"{error}; write CIDRs, such as 10.0.0.0/8"
+    try:
+        if conf.judge_url():
+            parse_url(conf.judge_url())
+    except ValueError as error:
+        faults["SPENDCAP_JUDGE_URL"] = str(error)
+    if conf.jobs_per_tenant() < 1:
+        faults["SPENDCAP_JOBS_PER_TENANT"] = "must be at least 1"
+    if conf.job_retention().total_seconds() <= 0:
+        faults["SPENDCAP_JOB_RETENTION_DAYS"] = "must be above 0"
+    return [checks.Error(f"{name}: {fault}.", id="spendcap.E010") for name, fault in faults.items()]

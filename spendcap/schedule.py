@@ -11,4 +11,6 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 BEAT_SCHEDULE = {
     **_every(2, "spendcap.expire_holds"),
     **_every(600, "spendcap.sweep"),
+    **_every(2, "spendcap.resume_jobs"),
+    **_every(600, "spendcap.delete_old_results"),
 }

@@ -2,7 +2,8 @@
 
 from celery import shared_task
 
-from spendcap.services import upkeep
+from spendcap.jobs import runners
+from spendcap.services import job_queue, jobs, upkeep
 
 
 @shared_task(name="spendcap.expire_holds", ignore_result=True)
@@ -13,3 +14,18 @@ def expire_holds() -> None:
 @shared_task(name="spendcap.sweep", ignore_result=True)
 def sweep() -> None:
     upkeep.sweep()
+
+
+@shared_task(name="spendcap.run_job", ignore_result=True)
+def run_job() -> None:
+    runners.run_next()
+
+
+@shared_task(name="spendcap.resume_jobs", ignore_result=True)
+def resume_jobs() -> None:
+    job_queue.resume()
+
+
+@shared_task(name="spendcap.delete_old_results", ignore_result=True)
+def delete_old_results() -> None:
+    jobs.delete_old_results()

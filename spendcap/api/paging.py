@@ -35,14 +35,19 @@ class Page(TypedDict, Generic[T]):
 
 
 def page(
-    view: Endpoint, rows: QuerySet[Any], show: Callable[[Any], object], *order: str
+    view: Endpoint,
+    rows: QuerySet[Any],
+    show: Callable[[Any], object],
+    *order: str,
+    most: int = MAX_PAGE_SIZE,
 ) -> HttpResponse:
     """A page that starts after the last row seen, so that new rows never shift it.
 
     `order` is one or two columns, rising or (with "-") falling, that together are unique.
+    `most` shortens the page, for rows that are large.
     """
     query = view.query()
-    limit, columns = query.get("limit", 100), [name.lstrip("-") for name in order]
+    limit, columns = min(query.get("limit", 100), most), [name.lstrip("-") for name in order]
     if last := _read_cursor(view, query):
         past = "lt" if order[0].startswith("-") else "gt"
         # The first condition says nothing new, but lets the database use its index.

@@ -1,6 +1,6 @@
 """Every route under /api/v1. The busiest come first, since Django tries them in order."""
 
-from spendcap.api import caps, claims, files, keys, meters, reports, tenants
+from spendcap.api import caps, claims, files, jobs, keys, meters, reports, tenants
 from spendcap.api.endpoint import Endpoint
 
 # The OpenAPI tag, the path and the view.
@@ -18,6 +18,10 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("reports", "tenants/{tenant}/refusals", reports.Refusals),
     ("reports", "usage", reports.AllUsage),
     ("reports", "audit", reports.Audit),
+    ("jobs", "tenants/{tenant}/jobs", jobs.Jobs),
+    ("jobs", "tenants/{tenant}/jobs/{job}", jobs.OneJob),
+    ("jobs", "tenants/{tenant}/jobs/{job}/results", jobs.Results),
+    ("jobs", "tenants/{tenant}/jobs/{job}/cancel", jobs.Cancel),
     ("tenants", "tenants", tenants.Tenants),
     ("tenants", "tenants/{tenant}", tenants.OneTenant),
     ("tenants", "tenants/{tenant}/caps", caps.TenantCaps),

@@ -5,6 +5,7 @@ Each call commits before it returns, so it cannot be made inside an atomic block
 
 from spendcap.services.caps import delete_cap, put_cap
 from spendcap.services.corrections import adjust, top_up
+from spendcap.services.jobs import cancel_job, submit_job
 from spendcap.services.keys import create_key, revoke_key
 from spendcap.services.meters import put_meter
 from spendcap.services.plans import delete_plan, put_plan
@@ -17,6 +18,7 @@ __all__ = [
     "ClaimResult",
     "adjust",
     "batch",
+    "cancel_job",
     "claim",
     "create_key",
     "delete_cap",
@@ -34,6 +36,7 @@ __all__ = [
     "set_members",
     "settle",
     "spend",
+    "submit_job",
     "top_up",
     "verify",
 ]

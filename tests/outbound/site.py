@@ -52,6 +52,12 @@ class Site:
     def links(self, path, *targets, **options):
         return self.page(path, "".join(f'<a href="{t}">{t}</a> ' for t in targets), **options)
 
+    def tree(self, size):
+        """Page n links home and to pages 2n+1 and 2n+2."""
+        for n in range(size):
+            self.links(f"/{n or ''}", "/", *(f"/{c}" for c in (2 * n + 1, 2 * n + 2) if c < size))
+        return self.url
+
     def redirect(self, path, to):
         return self.page(path, "moved", status=302, location=to)
 

@@ -21,12 +21,6 @@ def crawl(site, fetcher):
     return run
 
 
-def tree(site, size):
-    """Page n links home and to pages 2n+1 and 2n+2."""
-    for n in range(size):
-        site.links(f"/{n or ''}", "/", *(f"/{c}" for c in (2 * n + 1, 2 * n + 2) if c < size))
-
-
 def test_each_page_is_visited_once(site, crawl, ledger):
     site.links("/", "/a", "a#part", "./b/../a", f"HTTP://127.0.0.1:{site.port}/a", "/dir/", "")
     site.links("/a", "/", "/old", "mailto:ann@example.com", "javascript:go()", "http://[")
@@ -82,7 +76,7 @@ def test_it_waits_out_a_crawl_delay(site, crawl, monkeypatch):
     waits = []
     monkeypatch.setattr(Fetcher, "sleep", lambda self, seconds: waits.append(round(seconds, -2)))
     site.page("/robots.txt", "User-agent: *\nCrawl-delay: 500")
-    tree(site, 3)
+    site.tree(3)
     crawl()
     assert (waits[0] <= 0, waits[1:]) == (True, [500, 500])
 
@@ -99,7 +93,7 @@ def test_it_waits_out_a_crawl_delay(site, crawl, monkeypatch):
     ],
 )
 def test_the_limit_that_stopped_it_is_named(site, crawl, limits, count, reason):
-    tree(site, 15)
+    site.tree(15)
     pages, stop_reason = crawl(**limits)
     assert (len(pages), len(site.requests) - 1, stop_reason) == (count, count, reason)
 
@@ -118,7 +112,7 @@ def test_depth_is_the_shortest_path_even_behind_a_slow_page(site, fetcher):
 
 
 def test_a_crawl_resumed_from_its_notes_repeats_nothing(site, fetcher):
-    tree(site, 15)
+    site.tree(15)
     notes, indexes, turns, plan = [], [], 0, None
     while plan is None or plan.ending() is None:
         turns, running, before = turns + 1, fetcher(), len(notes)

@@ -1,0 +1,145 @@
+"""Runs the next job in line, from wherever its last turn stopped."""
+
+import json
+import logging
+from typing import Any
+
+from django.db.models.functions import Left
+
+from spendcap import conf
+from spendcap.errors import UnavailableError
+from spendcap.jobs.turn import Turn
+from spendcap.local import Budget
+from spendcap.outbound.crawler import Crawl
+from spendcap.outbound.fetcher import MAX_PAGE_BYTES, Fetcher, Page
+from spendcap.outbound.http import GuardedClient
+from spendcap.outbound.judge import Judge
+from spendcap.outbound.questions import QUESTIONS, Content
+from spendcap.outbound.walk import Plan, UrlList, walk
+from spendcap.rules.amounts import BYTES
+from spendcap.services import job_queue
+from spendcap.services.job_turns import TurnLostError
+from spendcap.services.jobs import NO_JUDGE, pages_to_judge
+
+logger = logging.getLogger(__name__)
+
+MAX_JUDGED_BYTES = 64_000  # of a page's text; the judge takes 32,000 tokens
+
+# A stop reason and its detail. No reason means that the job is only making way for another.
+Ending = tuple[str | None, str]
+
+
+def run_next() -> bool:
+    """Take one turn, and say whether there was a job to take."""
+    job_queue.recover()
+    if (lease := job_queue.take()) is None:
+        return False
+    turn = Turn(lease)
+    try:
+        turn.end(*_outcome(turn))
+    except (TurnLostError, UnavailableError) as error:
+        logger.warning("Left job %s to its next turn: %r", turn.job.id, error)
+    else:
+        if job_queue.tenants_in_line().exists():
+            job_queue.wake_worker()
+    return True
+
+
+def _outcome(turn: Turn) -> Ending:
+    try:
+        return turn.run(_judge if turn.job.kind == "judge" else _fetch)
+    except (TurnLostError, UnavailableError):
+        raise
+    except Exception:
+        logger.exception("Job %s failed", turn.job.id)
+        return "error", "an unexpected error; the worker's log has the cause"
+
+
+def _fetch(turn: Turn) -> Ending:
+    job, options = turn.job, turn.job.options
+    urls = json.loads(turn.call(lambda: job.input.json))["urls"]
+    notes = turn.call(lambda: list(job.notes.order_by("id").values_list("note", flat=True)))
+    budget = Budget(
+        max(0, options["total_seconds"] - job.seconds_run),
+        max(0, options["total_bytes"] - job.spent[BYTES]),
+        options["max_redirects"],
+    )
+    fetcher = Fetcher(GuardedClient(conf.allowed_networks()), budget, turn, turn.halt)
+    plan: Plan
+    if job.kind == "crawl":
+        plan = Crawl(
+            fetcher, urls, notes, max_pages=options["max_pages"], max_depth=options["max_depth"]
+        )
+    else:
+        plan = UrlList(fetcher, urls, notes)
+    for step in walk(plan, fetcher, turn.pausing.is_set):
+        turn.save(_page_result(step.index, step.page) if step.page else None, step.note)
+    if fetcher.stopped:
+        return fetcher.stopped.reason, fetcher.stopped.detail
+    cut = job.results.filter(truncated=True, byte_count=MAX_PAGE_BYTES)
+    if plan.ending() == "completed" and turn.call(cut.exists):
+        return "page_bytes", f"a page was cut at {MAX_PAGE_BYTES} bytes"
+    return plan.ending(), ""
+
+
+def _page_result(index: int, page: Page) -> dict[str, Any]:
+    return {
+        "index": index,
+        "url": page.url,
+        "final_url": page.final_url,
+        "status": page.status,
+        "content_type": page.content_type,
+        "byte_count": page.byte_count,
+        "truncated": page.truncated,
+        "text": page.document.text,
+        "error": page.error or "",
+    }
+
+
+def _judge(turn: Turn) -> Ending:
+    job = turn.job
+    if not conf.judge_url():
+        return "judge_error", f"on the worker, {NO_JUDGE}"
+    given = json.loads(turn.call(lambda: job.input.json))
+    judge = Judge(
+        conf.judge_url(),
+        conf.judge_key(),
+        turn,
+        turn.halt,
+        questions=QUESTIONS.validate_python(given["questions"]),
+        model=job.options["model"],
+    )
+    for index in _indexes_left(turn):
+        if turn.pausing.is_set():
+            return None, ""
+        state, about = _page_state(turn, index) if job.pages_of_id else (given["states"][index], {})
+        judgement = judge.ask(state)
+        if judgement.attempts:
+            error = judgement.error or ""
+            turn.save({**vars(judgement), **about, "index": index, "error": error})
+        if judge.stopped:
+            return judge.stopped.reason, judge.stopped.detail
+    return "completed", ""
+
+
+def _indexes_left(turn: Turn) -> list[int]:
+    job = turn.job
+
+    def read() -> list[int]:
+        wanted = set(range(job.total))
+        if job.pages_of_id:
+            wanted = set(pages_to_judge(job.pages_of_id).values_list("index", flat=True))
+        return sorted(wanted - set(job.results.values_list("index", flat=True)))
+
+    return turn.call(read)
+
+
+def _page_state(turn: Turn, index: int) -> tuple[Content, dict[str, Any]]:
+    """As much of a page's text as the judge takes, and what its result says of the page."""
+    assert turn.job.pages_of_id is not None
+    page = pages_to_judge(turn.job.pages_of_id).filter(index=index)
+    url, cut, text = turn.call(
+        page.values_list("url", "truncated", Left("text", MAX_JUDGED_BYTES + 1)).get
+    )
+    state = text.encode()[:MAX_JUDGED_BYTES].decode(errors="ignore")
+    return state, {"url": url, "truncated": cut or state != text}

@@ -1,0 +1,162 @@
+"""A worker's turn at a job, as the job's threads see it.
+
+The requests run in threads, and the worker's own thread does all their database work and renews the
+lease. So a job needs one connection, and a slow page never lets the lease lapse.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from django.db import close_old_connections
+
+from spendcap.errors import UnavailableError
+from spendcap.outbound.ledger import Amounts, StoppedError
+from spendcap.rules.operations import Release
+from spendcap.services.job_queue import tenants_in_line
+from spendcap.services.job_requests import JOB_LABEL
+from spendcap.services.job_turns import Lease, TurnLostError
+from spendcap.services.locks import reaching_database
+from spendcap.services.requests import Reader
+
+T = TypeVar("T")
+
+RENEW_SECONDS = 1.0
+TURN_SECONDS = 5.0  # after this, a job makes way if another tenant is waiting
+RETRY_WAITS = (0.2, 0.5, 1, 2, 4)
+_HOLD_MARGIN_SECONDS = 120
+
+
+class Turn:
+    """The `Ledger` of one job. `halt` is set when it is cancelled or cannot go on."""
+
+    def __init__(self, lease: Lease) -> None:
+        self.job = lease.job
+        self.halt = threading.Event()
+        self.pausing = threading.Event()
+        self._lease = lease
+        self._reader = Reader(self.job.tenant.slug)
+        self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._started = self._renewed = time.monotonic()
+        self._failure: BaseException | None = None
+
+    # For the worker's own thread.
+
+    def run(self, work: Callable[["Turn"], T]) -> T:
+        with ThreadPoolExecutor(1) as thread:
+            result = thread.submit(work, self)
+            result.add_done_callback(lambda _: self._calls.put(lambda: None))
+            while not result.done():
+                try:
+                    self._serve()
+                except BaseException as error:  # also a signal: the threads must still be served
+                    self._fail(error)
+        if self._failure is not None:
+            raise self._failure
+        return result.result()
+
+    def end(self, reason: str | None, detail: str = "") -> None:
+        _patiently(lambda: self._lease.end(self._seconds_run, reason, detail))
+
+    def _serve(self) -> None:
+        with suppress(Empty):
+            self._calls.get(timeout=RENEW_SECONDS)()
+        if self._failure is None and time.monotonic() - self._renewed >= RENEW_SECONDS:
+            _patiently(self._renew)
+
+    def _renew(self) -> None:
+        if self._lease.renew(self._seconds_run):
+            self.halt.set()
+        self._renewed = time.monotonic()
+        others = tenants_in_line().exclude(pk=self.job.tenant_id)
+        if self._renewed - self._started >= TURN_SECONDS and others.exists():
+            self.pausing.set()
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self.halt.set()
+
+    @property
+    def _seconds_run(self) -> float:
+        return self.job.seconds_run + time.monotonic() - self._started
+
+    # For the job's threads.
+
+    def call(self, function: Callable[[], T]) -> T:
+        """Run `function`, which may use the database, in the worker's own thread."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(_patiently(function))
+            except StoppedError as stop:
+                result.set_exception(stop)
+            except BaseException as error:
+                self._fail(error)
+                result.set_exception(error)
+
+        self._calls.put(run)
+        return result.result()
+
+    def claim(
+        self, amounts: Amounts, *, minimum: Amounts | None = None, model: str | None = None
+    ) -> "_Hold":
+        body = {
+            "amounts": dict(amounts),
+            "minimum": dict(minimum or {}),
+            "model": model,
+            "labels": {**self.job.labels, JOB_LABEL: str(self.job.id)},
+            "ttl_seconds": int(self.job.options.get("total_seconds", 0)) + _HOLD_MARGIN_SECONDS,
+        }
+        key = f"job-{uuid4()}"
+        self._go_on()
+        claim = self.call(lambda: self._lease.claim(self._reader.claim(body, key)))
+        return _Hold(claim.granted, partial(self._close, claim.id))
+
+    def save(self, result: Mapping[str, Any] | None, note: Mapping[str, Any] | None = None) -> None:
+        self._go_on()  # a page that was cut short by a failure is not finished work
+        self.call(lambda: self._lease.save(result, note))
+
+    def _close(self, claim_id: str, settle: Mapping[str, Any] | None) -> None:
+        def close() -> None:
+            self._lease.close(
+                self._reader.settle(claim_id, settle) if settle else Release(claim_id)
+            )
+
+        self.call(close)
+
+    def _go_on(self) -> None:
+        if self._failure is not None:
+            raise TurnLostError
+
+
+@dataclass(frozen=True)
+class _Hold:
+    granted: Amounts
+    close: Callable[[Mapping[str, Any] | None], None]
+
+    def settle(
+        self, amounts: Amounts | None = None, *, failed: bool = False, model: str | None = None
+    ) -> None:
+        self.close({"amounts": dict(amounts or {}), "failed": failed, "model": model})
+
+    def release(self) -> None:
+        self.close(None)
+
+
+def _patiently(function: Callable[[], T]) -> T:
+    """A busy lock or a restarting database should not cost a paid answer."""
+    attempt = reaching_database()(function)
+    for seconds in RETRY_WAITS:
+        with suppress(UnavailableError):
+            return attempt()
+        close_old_connections()
+        time.sleep(seconds)
+    return attempt()

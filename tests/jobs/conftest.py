@@ -1,0 +1,33 @@
+import pytest
+
+from spendcap import services
+from spendcap.jobs import turn
+from spendcap.outbound import judge as judge_module
+from spendcap.services import job_queue
+from spendcap.testing import FakeJudge
+from tests.outbound.site import LOOPBACK, Site
+
+
+@pytest.fixture
+def site(settings):
+    settings.SPENDCAP_ALLOWED_NETWORKS = LOOPBACK
+    with Site() as site:
+        yield site
+
+
+@pytest.fixture
+def judge(settings, monkeypatch):
+    monkeypatch.setattr(judge_module, "BACKOFF_SECONDS", 0)
+    with FakeJudge() as judge:
+        settings.SPENDCAP_JUDGE_URL, settings.SPENDCAP_JUDGE_KEY = judge.url, judge.key
+        yield judge
+
+
+@pytest.fixture
+def messages(acme, monkeypatch):
+    """The test is the worker, so messages are only counted. Counters must verify at the end."""
+    sent = []
+    monkeypatch.setattr(job_queue, "wake_worker", lambda: sent.append("wake"))
+    monkeypatch.setattr(turn, "RENEW_SECONDS", 0.02)
+    yield sent
+    assert services.verify() == []

@@ -1,0 +1,218 @@
+"""Fairness, cancelling, lost workers and retention, with the test as the worker."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from django.db import OperationalError, connection
+
+from spendcap import services
+from spendcap.jobs import runners, turn
+from spendcap.models import Claim, Job, JobInput
+from spendcap.outbound.ledger import StoppedError
+from spendcap.services import job_queue, jobs
+from spendcap.services.job_turns import Lease, TurnLostError
+from spendcap.services.requests import Reader
+from tests.harness.install import wait_for
+from tests.jobs.helpers import (
+    booked,
+    ending,
+    judge_tally,
+    results,
+    run,
+    site_tally,
+    submit,
+    work,
+)
+
+pytestmark = pytest.mark.usefixtures("messages")
+
+
+def hold(lease, **amounts):
+    body = {"amounts": amounts, "labels": {"job_id": str(lease.job.id)}}
+    return lease.claim(Reader("acme").claim(body))
+
+
+def in_thread(function):
+    def call():
+        try:
+            return function()
+        finally:
+            connection.close()
+
+    return ThreadPoolExecutor(1).submit(call)
+
+
+def test_tenants_take_turns_whatever_their_backlogs(site, clock, settings):
+    settings.SPENDCAP_JOBS_PER_TENANT = 9
+    for slug, count in [("acme", 4), ("beta", 2), ("gamma", 1)]:
+        services.put_tenant(slug)
+        for _ in range(count):
+            submit("fetch", slug, urls=[site.url])
+    order = []
+    while lease := job_queue.take():
+        order.append(lease.job.tenant.slug)
+        lease.end(0, "completed")
+        clock.advance(seconds=1)
+    assert order == ["acme", "beta", "gamma", "acme", "beta", "acme", "acme"]
+
+
+def test_one_tenant_cannot_take_every_worker(site):
+    first, second, _ = (submit("fetch", urls=[site.url]) for _ in range(3))
+    assert (job_queue.take().job, job_queue.take().job, job_queue.take()) == (first, second, None)
+
+
+@pytest.mark.parametrize("kind", ["fetch", "crawl", "judge"])
+def test_a_long_job_makes_way_and_then_repeats_nothing(site, judge, monkeypatch, messages, kind):
+    monkeypatch.setattr(turn, "TURN_SECONDS", 0)
+    monkeypatch.setattr(turn, "RENEW_SECONDS", 0.01)
+    site.tree(20)
+    bodies = {
+        "fetch": {"urls": [f"{site.url}/{n or ''}" for n in range(20)]},
+        "crawl": {"urls": [site.url]},
+        "judge": {"states": [str(n) for n in range(20)]},
+    }
+    job = submit(kind, **bodies[kind])
+    services.put_tenant("beta")
+    waiting = submit("fetch", "beta", urls=[site.url])
+    messages.clear()
+    runners.run_next()
+    job.refresh_from_db()
+    assert (job.state, job.done < 20, job.seconds_run > 0) == ("queued", True, True)
+    assert (messages, job_queue.take().job) == (["wake"], waiting)
+
+    assert (work(job).stop_reason, job.done, job.turn) == ("completed", 20, 2)
+    assert job.spent == (judge_tally(judge) if kind == "judge" else site_tally(site))
+    assert job.spent["attempts"] == 20 + (kind == "crawl")
+
+
+def test_a_later_turn_has_only_what_is_left_of_the_limits(site):
+    job = submit("fetch", urls=[site.page("/", "x" * 500)], total_bytes=400)
+    lease = job_queue.take()
+    hold(lease, bytes=300)
+    lease.end(1, None)
+    assert (results(work(job))[0]["byte_count"], job.spent["bytes"]) == (100, 400)
+
+    job = submit("fetch", urls=[site.url], total_seconds=5)
+    job_queue.take().end(5, None)
+    assert (work(job).stop_reason, len(site.requests)) == ("total_seconds", 1)
+
+
+def test_a_lost_message_is_sent_again(site, messages):
+    job_queue.resume()
+    assert messages == []
+    submit("fetch", urls=[site.url])
+    job_queue.resume()
+    assert messages == ["wake", "wake"]
+
+
+def test_a_worker_that_was_taken_for_dead_may_only_tell_what_it_spent(site, clock):
+    job = submit("fetch", urls=[site.url])
+    stale = job_queue.take()
+    claim = hold(stale, bytes=1000)
+    clock.advance(seconds=19)
+    stale.renew(19)
+    clock.advance(seconds=19)
+    job_queue.recover()
+    assert job_queue.take() is None
+
+    clock.advance(seconds=2)
+    job_queue.recover()
+    assert job_queue.take().job.spent == {"attempts": 1, "bytes": 1000}
+    assert Claim.objects.get().estimated
+    for write in (
+        lambda: hold(stale, bytes=1),
+        lambda: stale.save({"index": 0}, None),
+        lambda: stale.renew(40),
+        lambda: stale.end(40, "completed"),
+    ):
+        with pytest.raises(TurnLostError):
+            write()
+    stale.close(Reader("acme").settle(claim.id, {"amounts": {"bytes": 70}}))
+    job.refresh_from_db()
+    assert job.spent == booked(job) == {"attempts": 1, "bytes": 70}
+
+
+def test_a_job_that_keeps_killing_workers_fails(site, clock):
+    job = submit("fetch", urls=[site.url])
+    while job_queue.take():
+        clock.advance(minutes=1)
+        job_queue.recover()
+    job.refresh_from_db()
+    assert (ending(job), job.turn) == (("failed", "worker_lost", False), job_queue.MAX_LOST_TURNS)
+
+
+def test_a_fault_fails_the_job_and_is_logged(site, monkeypatch, caplog):
+    monkeypatch.setattr(Lease, "save", lambda *_: 1 / 0)
+    job = run(
+        "fetch", urls=[site.page("/", "x"), site.page("/slow", stall=True)], total_seconds=600
+    )
+    assert (ending(job), "ZeroDivisionError" in caplog.text) == (("failed", "error", False), True)
+
+
+@pytest.mark.parametrize("step", ["claim", "close", "save"])
+def test_a_reply_lost_after_the_commit_doubles_nothing(judge, monkeypatch, step):
+    real, faults = getattr(Lease, step), [OperationalError("the connection was lost")]
+
+    def flaky(*args):
+        outcome = real(*args)
+        if faults:
+            raise faults.pop()
+        return outcome
+
+    monkeypatch.setattr(Lease, step, flaky)
+    monkeypatch.setattr(turn, "close_old_connections", lambda: None)  # it would end the test's own
+    monkeypatch.setattr(turn, "RETRY_WAITS", [0])
+    job = run("judge", states=["x"], max_attempts=1)
+    assert (job.stop_reason, job.done, job.spent) == ("completed", 1, judge_tally(judge))
+
+
+def test_a_queued_job_is_cancelled_at_once(site):
+    job = services.cancel_job("acme", submit("fetch", urls=[site.url]).id)
+    assert (ending(job), runners.run_next()) == (("cancelled", "cancelled", False), False)
+
+
+def test_nothing_is_claimed_after_a_cancel_even_if_the_worker_dies(site, clock):
+    job = submit("fetch", urls=[site.url])
+    lease = job_queue.take()
+    assert services.cancel_job("acme", job.id).cancelling
+    with pytest.raises(StoppedError):
+        hold(lease, bytes=1)
+    clock.advance(minutes=1)
+    assert work(job).state == "cancelled"
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_running_job_is_cancelled_and_keeps_its_results(site):
+    urls = [site.page("/quick", "kept"), site.page("/slow", stall=True)]
+    job = submit("fetch", urls=urls, total_seconds=600)
+    worker = in_thread(runners.run_next)
+    wait_for(lambda: Job.objects.filter(done=1).exists() and len(site.requests) == 2)
+    services.cancel_job("acme", job.id)
+    assert worker.result()
+    assert (work(job).state, results(job)[0]["text"]) == ("cancelled", "kept")
+    assert job.spent == site_tally(site)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_judge_job_that_reaches_four_workers_makes_one_call(judge):
+    job, together = submit("judge", states=["x"]), threading.Barrier(4)
+    workers = [in_thread(lambda: (together.wait(), runners.run_next())[1]) for _ in range(4)]
+    assert sorted(worker.result() for worker in workers) == [False, False, False, True]
+    assert (work(job).stop_reason, judge.requests) == ("completed", 1)
+
+
+def test_results_are_deleted_after_their_retention(site, judge, clock, settings):
+    settings.SPENDCAP_JOB_RETENTION_DAYS = 2
+    old, needed = (run("fetch", urls=[site.page("/", "text")]) for _ in range(2))
+    clock.advance(days=1)
+    recent = run("fetch", urls=[site.url])
+    judging = submit("judge", pages_of=str(needed.id))
+    clock.advance(days=1)
+    jobs.delete_old_results()
+    assert [job.results.count() for job in (old, needed, recent)] == [0, 1, 1]
+    assert not JobInput.objects.filter(job=old).exists()
+    old.refresh_from_db()
+    assert (old.results_deleted, old.spent["bytes"], work(judging).done) == (True, 4, 1)
+    with pytest.raises(ValueError, match="retention"):
+        submit("judge", pages_of=str(old.id))
