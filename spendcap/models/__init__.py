@@ -1,12 +1,14 @@
 """Tables and constraints. Read them freely; write only through `spendcap.services`."""
 
 from spendcap.models.caps import Cap, Counter, TopUp
+from spendcap.models.deliveries import Delivery, Destination
 from spendcap.models.events import Alert, AuditEvent, Refusal
 from spendcap.models.jobs import Job, JobInput, JobNote, JobResult
 from spendcap.models.keys import ApiKey
 from spendcap.models.ledger import Adjustment, Claim, Entry
 from spendcap.models.meters import Meter, Price
 from spendcap.models.tenants import Plan, Tenant
+from spendcap.models.totals import Totals
 
 __all__ = [
     "Adjustment",
@@ -16,6 +18,8 @@ __all__ = [
     "Cap",
     "Claim",
     "Counter",
+    "Delivery",
+    "Destination",
     "Entry",
     "Job",
     "JobInput",
@@ -27,4 +31,5 @@ __all__ = [
     "Refusal",
     "Tenant",
     "TopUp",
+    "Totals",
 ]
