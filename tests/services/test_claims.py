@@ -188,7 +188,10 @@ def test_a_refusal_is_not_remembered():
 def test_stored_ids_and_digests_never_change():
     claim("0.25", labels={"user": "42"}, idempotency_key="first")
     stored = Claim.objects.get()
-    assert (stored.id.hex, stored.request_digest) == ("", "")
+    assert (stored.id.hex, stored.request_digest) == (
+        "aa200ef465ce830788bf8ce5fbdd014a",
+        "24ba7705b8f1d845e32fc43a8e582b52",
+    )
 
 
 def test_a_batch_runs_in_order_and_a_bad_item_stops_no_other():

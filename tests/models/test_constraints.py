@@ -1,0 +1,79 @@
+"""Each named constraint, against a bad row written past the services."""
+
+import pytest
+from django.db import IntegrityError
+from django.db.models import F
+
+from spendcap import models, services
+from tests.services.helpers import dollar_cap, refused, spend
+
+
+def change(model, where=None, **bad):
+    return lambda: model.objects.filter(**(where or {})).update(**bad)
+
+
+def copy(model, where=None, **other):
+    def write():
+        row = model.objects.filter(**(where or {})).values().first()
+        model.objects.create(**{**row, "id": None, **other})
+
+    return write
+
+
+PLATFORM = {"tenant": None, "plan": None}
+BAD_ROWS = {
+    "plan_one_default": copy(models.Plan, slug="second"),
+    "tenant_month_starts_on": change(models.Tenant, month_starts_on=32),
+    "meter_decimals": change(models.Meter, decimals=10),
+    "meter_not_built_in": change(models.Meter, name="usd"),
+    "price_once": copy(models.Price),
+    "price_not_negative": change(models.Price, output=-1),
+    "cap_tenant_name": copy(models.Cap, {"tenant__isnull": False}),
+    "cap_plan_name": copy(models.Cap, {"plan__isnull": False}),
+    "cap_platform_name": copy(models.Cap, PLATFORM),
+    "cap_one_owner": lambda: models.Cap.objects.filter(name="own").update(
+        plan=models.Plan.objects.get()
+    ),
+    "cap_not_negative": change(models.Cap, amount=-1),
+    "cap_period": change(models.Cap, period="year"),
+    "cap_mode": change(models.Cap, mode="off"),
+    "cap_platform_has_no_per": change(models.Cap, PLATFORM, per="user"),
+    "counter_once": copy(models.Counter, {"tenant": None}),
+    "counter_held_not_negative": change(models.Counter, held=-1),
+    "topup_once_per_key": copy(models.TopUp),
+    "topup_positive": change(models.TopUp, amount=0),
+    "topup_ends_after_start": change(models.TopUp, expires_at=F("created_at")),
+    "claim_state": change(models.Claim, state="lost"),
+    "adjustment_once_per_key": copy(models.Adjustment),
+    "adjustment_has_reason": change(models.Adjustment, reason=""),
+    "entry_not_zero": change(models.Entry, amount=0),
+    "entry_has_one_cause": change(models.Entry, claim=None),
+    "apikey_once_per_key": copy(models.ApiKey, digest="other"),
+    "apikey_role": change(models.ApiKey, role="root"),
+    "apikey_admin_is_unbound": change(models.ApiKey, role="admin"),
+    "refusal_once_a_minute": copy(models.Refusal),
+    "alert_once": copy(models.Alert),
+}
+
+
+@pytest.fixture
+def one_of_everything(acme):
+    services.put_plan("free", default=True)
+    services.put_meter("credits", decimals=2)
+    services.put_price("mine", input=1, output=1)
+    dollar_cap(5, name="own")
+    dollar_cap(5, plan="free")
+    dollar_cap(5, platform=True)
+    spend(1)
+    assert refused(9)
+    services.top_up("acme", "own", amount=1, reason="r", idempotency_key="k")
+    services.adjust("acme", amounts={"usd": 1}, reason="r", idempotency_key="k")
+    services.create_key(role="read", tenant="acme", idempotency_key="k")
+
+
+@pytest.mark.parametrize("name", BAD_ROWS)
+def test_the_database_refuses(name, one_of_everything):
+    # SQLite names a plain unique constraint by its columns.
+    table = name.partition("_")[0]
+    with pytest.raises(IntegrityError, match=f"spendcap_{name}|UNIQUE .*: spendcap_{table}\\."):
+        BAD_ROWS[name]()

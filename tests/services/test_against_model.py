@@ -1,0 +1,253 @@
+"""Seeded random traffic, checked against a small model that shares no code with spendcap.
+
+The model keeps no counters: it adds up a plain list of claims whenever it is asked.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from django.db import transaction
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from spendcap import errors, services
+from spendcap.models import Tenant
+from spendcap.reports.budget import budget_lines
+from spendcap.services import upkeep
+from tests.services.helpers import booked
+
+USERS = ["a", "b", None]
+amounts = st.integers(0, 9)
+users = st.sampled_from(USERS)
+picks = st.integers(0, 99)
+caps = st.fixed_dictionaries(
+    {
+        "amount": st.integers(0, 25),
+        "period": st.sampled_from(["minute", "hour", "day", "week", "month", "lifetime"]),
+        "per": st.sampled_from([None, "user"]),
+        "match": st.sampled_from([{}, {}, {"user": "a"}]),
+        "mode": st.sampled_from(["enforce", "enforce", "shadow"]),
+    }
+)
+
+
+def labels(user):
+    return {"user": user} if user else {}
+
+
+@dataclass
+class Hold:
+    id: str
+    user: str | None
+    at: datetime
+    expires_at: datetime
+    body: dict
+    granted: int
+    state: str = "held"
+    spent: int = 0
+    stated: int | None = None
+
+
+class Model:
+    def __init__(self):
+        self.holds, self.own, self.plans = [], {}, {"p": {}, "q": {}}
+        self.plan, self.zone, self.month_starts_on = "p", "UTC", 1
+
+    @property
+    def caps(self):
+        return self.plans[self.plan] | self.own
+
+    def window(self, period, moment):
+        local = moment.astimezone(ZoneInfo(self.zone))
+        return {
+            "minute": (local.date(), local.hour, local.minute, local.utcoffset()),
+            "hour": (local.date(), local.hour, local.utcoffset()),
+            "day": local.date(),
+            "week": local.isocalendar()[:2],
+            "month": local.year * 12 + local.month - (local.day < self.month_starts_on),
+            "lifetime": None,
+        }[period]
+
+    def counted(self, cap, user, now):
+        mine = [
+            hold
+            for hold in self.holds
+            if cap["match"] in ({}, labels(hold.user))
+            and (not cap["per"] or hold.user == user)
+            and self.window(cap["period"], hold.at) == self.window(cap["period"], now)
+        ]
+        return sum(h.spent for h in mine), sum(h.granted for h in mine if h.state == "held")
+
+    def grant(self, asked, least, user, now):
+        rooms = [
+            cap["amount"] - sum(self.counted(cap, user, now))
+            for cap in self.caps.values()
+            if cap["mode"] == "enforce" and cap["match"] in ({}, labels(user))
+        ]
+        return None if rooms and min(rooms) < max(least, 1) else min([asked, *rooms])
+
+    def expire(self, now):
+        for hold in self.holds:
+            if hold.state == "held" and hold.expires_at <= now:
+                hold.state = "expired"
+                hold.spent = hold.granted if hold.body["on_expiry"] == "book" else 0
+
+
+def outcome(call, *args, **kwargs):
+    try:
+        return call("acme", *args, **kwargs)
+    except errors.SpendcapError as error:
+        return error.code
+
+
+class Traffic(RuleBasedStateMachine):
+    def __init__(self, clock):
+        super().__init__()
+        self.clock, self.model = clock, Model()
+        self.undo = transaction.savepoint()
+        clock.set("2026-03-28T22:58:30Z")  # Europe changes its clocks in the next night
+        for plan in self.model.plans:
+            services.put_plan(plan)
+        services.put_tenant("acme", plan="p")
+
+    def teardown(self):
+        transaction.savepoint_rollback(self.undo)
+
+    def pick(self, index):
+        return self.model.holds[index % len(self.model.holds)]
+
+    @initialize(first=caps, second=caps)
+    def start_with_caps(self, first, second):
+        self.put_cap("x", "p", first)
+        self.put_cap("y", None, second)
+
+    @rule(name=st.sampled_from("xy"), plan=st.sampled_from([None, "p", "q"]), cap=caps)
+    def put_cap(self, name, plan, cap):
+        services.put_cap(
+            name, meter="bytes", **cap, **({"plan": plan} if plan else {"tenant": "acme"})
+        )
+        (self.model.plans[plan] if plan else self.model.own)[name] = cap
+
+    @precondition(lambda self: self.model.own)
+    @rule()
+    def delete_cap(self):
+        services.delete_cap(self.model.own.popitem()[0], tenant="acme")
+
+    @rule(
+        zone=st.sampled_from(["UTC", "Europe/Amsterdam", "Asia/Kathmandu", "America/Los_Angeles"]),
+        day=st.sampled_from([1, 15, 28]),
+        plan=st.sampled_from("pq"),
+        move=st.booleans(),
+    )
+    def edit_tenant(self, zone, day, plan, move):
+        if move:
+            services.put_tenant("acme", plan=plan)
+            self.model.plan = plan
+        else:
+            services.put_tenant("acme", time_zone=zone, month_starts_on=day)
+            self.model.zone, self.model.month_starts_on = zone, day
+
+    @rule(seconds=st.sampled_from([1, 45, 1800, 3600 * 7, 86400, 86400 * 16]))
+    def let_time_pass(self, seconds):
+        self.clock.advance(seconds=seconds)
+
+    @rule()
+    def run_beat(self):
+        upkeep.expire_holds()
+        upkeep.sweep()
+        self.model.expire(self.clock.now)
+
+    @rule(
+        asks=st.lists(st.tuples(amounts, amounts, users), min_size=1, max_size=3),
+        ttl=st.sampled_from([30, 86400]),
+        on_expiry=st.sampled_from(["book", "release"]),
+    )
+    def claim(self, asks, ttl, on_expiry):
+        for asked, slack, user in asks:
+            least, now = max(0, asked - slack // 4), self.clock.now
+            body = {
+                "amounts": {"bytes": asked},
+                "minimum": {"bytes": least},
+                "labels": labels(user),
+                "ttl_seconds": ttl,
+                "on_expiry": on_expiry,
+                "idempotency_key": f"key {len(self.model.holds)}",
+            }
+            allowed = self.model.grant(asked, least, user, now)
+            got = outcome(services.claim, **body)
+            if allowed is None:  # it may have expired holds; either way, beat now does
+                self.run_beat()
+                allowed = self.model.grant(asked, least, user, now)
+            if allowed is None:
+                assert got == "budget_exceeded"
+                continue
+            assert (got.granted["bytes"], got.truncated) == (allowed, allowed < asked)
+            expires_at = now + timedelta(seconds=ttl)
+            self.model.holds.append(Hold(got.id, user, now, expires_at, body, allowed))
+
+    @precondition(lambda self: self.model.holds)
+    @rule(index=picks)
+    def retry(self, index):
+        hold = self.pick(index)
+        again = services.claim("acme", **hold.body)
+        assert (again.id, again.state, again.replayed) == (hold.id, hold.state, True)
+
+    @precondition(lambda self: self.model.holds)
+    @rule(index=picks, amount=st.none() | amounts)
+    def settle(self, index, amount):
+        hold = self.pick(index)
+        got = outcome(services.settle, hold.id, amounts={} if amount is None else {"bytes": amount})
+        if None not in (amount, hold.stated) and amount != hold.stated:
+            assert got == "claim_closed"
+            return
+        hold.state, hold.stated = "settled", hold.stated if amount is None else amount
+        hold.spent = hold.granted if hold.stated is None else hold.stated
+        assert (got.settled["bytes"], got.estimated) == (hold.spent, hold.stated is None)
+
+    @precondition(lambda self: self.model.holds)
+    @rule(index=picks, extend=st.booleans())
+    def release_or_extend(self, index, extend):
+        hold = self.pick(index)
+        got = outcome(services.extend if extend else services.release, hold.id)
+        assert (got == "claim_closed") == (
+            hold.state != "held" if extend else hold.state == "settled"
+        )
+        if got != "claim_closed" and extend:
+            hold.expires_at = self.clock.now + timedelta(seconds=900)
+        elif got != "claim_closed":
+            hold.state, hold.spent = "released", 0
+
+    @invariant()
+    def the_ledger_agrees(self):
+        user = USERS[len(self.model.holds) % len(USERS)]
+        lines = budget_lines(Tenant.objects.get(), labels=labels(user))
+        assert {line.cap.name: (line.spent, line.held) for line in lines} == {
+            name: self.model.counted(cap, user, self.clock.now)
+            for name, cap in self.model.caps.items()
+        }
+
+    @rule()
+    def verify(self):
+        assert services.verify() == []
+        assert booked("bytes")[0] == sum(hold.spent for hold in self.model.holds)
+
+
+def test_random_traffic_agrees_with_the_model(clock):
+    seeded = settings(
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=25,
+        stateful_step_count=40,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Traffic(clock), settings=seeded)

@@ -1,0 +1,172 @@
+"""Several processes at once. Each race is also run with its lock taken away, where it must
+oversell: that shows that the test can see the race."""
+
+import multiprocessing
+import time
+from contextlib import nullcontext
+from decimal import Decimal
+
+import pytest
+from django.db import connection
+
+from spendcap import errors, services
+from spendcap.models import Claim, Tenant
+from spendcap.services import locks
+from spendcap.services.book import Book
+from tests.services.helpers import booked, claim, dollar_cap, stands
+
+pytestmark = pytest.mark.django_db(transaction=True)
+
+
+def in_processes(count, work):
+    """The results of `work(index)`, run in `count` processes that start together."""
+    fork = multiprocessing.get_context("fork")
+    start, results = fork.Barrier(count), fork.SimpleQueue()
+
+    def run(index):
+        try:
+            connection.ensure_connection()
+            start.wait()
+            results.put(work(index))
+        except BaseException as error:
+            results.put(RuntimeError(repr(error)))
+        connection.close()
+
+    connection.close()
+    processes = [fork.Process(target=run, args=[index]) for index in range(count)]
+    for process in processes:
+        process.start()
+    outcomes = [results.get() for _ in processes]
+    for process in processes:
+        process.join()
+    assert not [each for each in outcomes if isinstance(each, Exception)]
+    return outcomes
+
+
+def granted(processes, tries, usd, tenant=lambda index: "acme", **body):
+    def work(index):
+        count = 0
+        for _ in range(tries):
+            try:
+                claim(usd, tenant(index), **body)
+                count += 1
+            except errors.BudgetExceededError:
+                pass
+        return count
+
+    return sum(in_processes(processes, work))
+
+
+@pytest.fixture
+def slow_writes(monkeypatch):
+    """Widen the gap between reading and writing, so that an unguarded race is always lost."""
+    write = Book.write
+
+    def slow(book):
+        time.sleep(0.05 if book._changed else 0)
+        write(book)
+
+    monkeypatch.setattr(Book, "write", slow)
+
+
+@pytest.fixture(params=["locked", "unlocked"])
+def expect(request, monkeypatch, slow_writes):
+    if request.param == "unlocked" and connection.vendor == "postgresql":
+        query = locks._tenant_query
+        monkeypatch.setattr(locks, "_tenant_query", lambda pg: query(pg).split(" FOR NO KEY")[0])
+    elif request.param == "unlocked":
+        monkeypatch.setattr(locks, "atomic", lambda durable: nullcontext())
+
+    def check(count, allowed):
+        if request.param == "locked":
+            assert (count, services.verify()) == (allowed, [])
+        else:
+            assert count > allowed
+        return request.param == "locked"
+
+    return check
+
+
+def test_parallel_callers_do_not_all_pass_one_check(acme, expect):
+    dollar_cap(1, "lifetime")
+    expect(granted(10, 5, "0.10"), 10)
+
+
+def test_a_new_tenants_first_burst_does_not_escape(expect):
+    services.put_plan("trial", default=True)
+    dollar_cap("0.30", "lifetime", plan="trial")
+    services.put_tenant("acme")
+    expect(granted(8, 2, "0.10"), 3)
+
+
+def test_a_rich_tenant_does_not_skip_its_small_cap(acme, expect):
+    dollar_cap(1000, "lifetime", "tenant")
+    dollar_cap(1, "lifetime", "user", per="user")
+    if expect(granted(10, 2, "0.25", labels={"user": "a"}), 4):
+        assert stands("tenant")[1] == stands("user", labels={"user": "a"})[1] == "1"
+
+
+@pytest.mark.postgres
+@pytest.mark.parametrize("locked", [True, False])
+def test_a_platform_cap_is_exact_over_many_tenants(locked, monkeypatch, slow_writes):
+    if not locked:
+        monkeypatch.setattr(locks, "lock_platform", lambda: None)
+    for index in range(12):
+        services.put_tenant(f"t{index}")
+    dollar_cap(1, "lifetime", platform=True)
+    count = granted(12, 3, "0.10", lambda index: f"t{index}")
+    assert (count, services.verify()) == (10, []) if locked else count > 10
+
+
+def test_simultaneous_retries_make_one_of_each():
+    def work(index):
+        services.put_tenant("acme")
+        key, _ = services.create_key(role="read", idempotency_key="k")
+        services.adjust("acme", amounts={"usd": 1}, reason="once", idempotency_key="k")
+        held = claim(2, idempotency_key="k")
+        return key.pk, services.settle("acme", held.id, amounts={"usd": 2}).id
+
+    assert len(set(in_processes(8, work))) == Tenant.objects.count() == Claim.objects.count() == 1
+    assert booked() == (3, 0)
+
+
+def test_writers_that_name_meters_in_either_order_never_deadlock(acme):
+    dollar_cap(1000, "minute")
+    services.put_cap("bytes", tenant="acme", meter="bytes", amount=10**6, period="lifetime")
+
+    def work(index):
+        amounts = dict([("usd", "0.01"), ("bytes", 3)][:: 1 if index % 2 else -1])
+        for _ in range(50):
+            services.settle("acme", services.claim("acme", amounts=amounts).id, amounts=amounts)
+
+    in_processes(20, work)
+    assert (booked(), booked("bytes"), services.verify()) == ((10, 0), (3000, 0), [])
+
+
+def test_caps_edited_during_traffic_grant_nothing_extra():
+    for plan in ("a", "b"):
+        services.put_plan(plan)
+        dollar_cap(1, "lifetime", plan=plan)
+    services.put_tenant("acme", plan="a")
+    edits = [
+        lambda n: services.put_tenant("acme", plan="ab"[n % 2], month_starts_on=n % 3 + 1),
+        lambda n: dollar_cap(1, "lifetime", plan="a", per="user" if n % 2 else None),
+        lambda n: (
+            services.delete_cap("limit", tenant="acme") if n % 2 else dollar_cap(1, "lifetime")
+        ),
+        lambda n: (
+            services.delete_cap("all", platform=True)
+            if n % 2
+            else dollar_cap(9, name="all", platform=True)
+        ),
+    ]
+
+    def work(index):
+        for step in range(30):
+            if index < len(edits):
+                edits[index](step)
+            else:
+                services.batch("acme", [{"op": "spend", "amounts": {"usd": "0.01"}}])
+
+    in_processes(len(edits) + 5, work)
+    assert (booked(), services.verify()) == ((Decimal(1), 0), [])
