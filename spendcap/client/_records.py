@@ -97,7 +97,10 @@ class Job(_Record):
     kind: str
     state: str
     stop_reason: str | None
+    detail: str | None
     truncated: bool
+    progress: dict[str, int | None]  # `done` and `total`
+    labels: dict[str, str]
     spent: dict[str, Amount]
 
     @property

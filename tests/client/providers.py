@@ -149,6 +149,7 @@ class Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self):
+        self.server.flowing.wait(10)
         self.reply(200, {"object": "list", "data": [{"id": GPT, "object": "model"}]})
 
     def do_POST(self):
