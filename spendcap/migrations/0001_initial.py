@@ -47,6 +47,23 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='Cap',
+            fields=[
+                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
+                ('name', models.CharField(max_length=64)),
+                ('meter', models.CharField(max_length=40)),
+                ('amount', models.BigIntegerField()),
+                ('period', models.CharField(choices=[('minute', 'minute'), ('hour', 'hour'), ('day', 'day'), ('week', 'week'), ('month', 'month'), ('lifetime', 'lifetime')], max_length=8)),
+                ('mode', models.CharField(choices=[('enforce', 'enforce'), ('shadow', 'shadow')], default='enforce', max_length=8)),
+                ('match', models.JSONField(blank=True, default=dict)),
+                ('per', models.CharField(blank=True, max_length=64)),
+                ('alert_at', models.JSONField(blank=True, default=list)),
+            ],
+            options={
+                'ordering': ['name'],
+            },
+        ),
+        migrations.CreateModel(
             name='Claim',
             fields=[
                 ('idempotency_key', models.CharField(blank=True, editable=False, max_length=255)),
@@ -101,6 +118,17 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name='PlatformCap',
+            fields=[
+            ],
+            options={
+                'proxy': True,
+                'indexes': [],
+                'constraints': [],
+            },
+            bases=('spendcap.cap',),
+        ),
+        migrations.CreateModel(
             name='JobInput',
             fields=[
                 ('job', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='input', serialize=False, to='spendcap.job')),
@@ -139,23 +167,10 @@ class Migration(migrations.Migration):
                 'constraints': [models.UniqueConstraint(condition=models.Q(('default', True)), fields=('default',), name='spendcap_plan_one_default')],
             },
         ),
-        migrations.CreateModel(
-            name='Cap',
-            fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=64)),
-                ('meter', models.CharField(max_length=40)),
-                ('amount', models.BigIntegerField()),
-                ('period', models.CharField(choices=[('minute', 'minute'), ('hour', 'hour'), ('day', 'day'), ('week', 'week'), ('month', 'month'), ('lifetime', 'lifetime')], max_length=8)),
-                ('mode', models.CharField(choices=[('enforce', 'enforce'), ('shadow', 'shadow')], default='enforce', max_length=8)),
-                ('match', models.JSONField(blank=True, default=dict)),
-                ('per', models.CharField(blank=True, max_length=64)),
-                ('alert_at', models.JSONField(blank=True, default=list)),
-                ('plan', models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='caps', to='spendcap.plan')),
-            ],
-            options={
-                'ordering': ['name'],
-            },
+        migrations.AddField(
+            model_name='cap',
+            name='plan',
+            field=models.ForeignKey(blank=True, db_index=False, null=True, on_delete=django.db.models.deletion.CASCADE, related_name='caps', to='spendcap.plan'),
         ),
         migrations.CreateModel(
             name='Price',

@@ -66,6 +66,13 @@ class Cap(models.Model):
         )
 
 
+class PlatformCap(Cap):
+    """The platform's caps under a name of their own, for the admin and its permissions."""
+
+    class Meta:
+        proxy = True
+
+
 class Counter(models.Model):
     """What a cap has counted in one window. Derived from entries and open claims.
 

@@ -1,0 +1,3 @@
+"""The Django admin. Importing a module registers its models on the default site."""
+
+from spendcap.admin import corrections, events, keys, ledger, plans, prices, tenants  # noqa: F401

@@ -1,0 +1,160 @@
+"""The form for one cap, and the inline that holds a tenant's or a plan's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from spendcap import services
+from spendcap.admin import display
+from spendcap.admin.base import refusal_of
+from spendcap.admin.fields import (
+    LabelsField,
+    MeterField,
+    PercentagesField,
+    read_amount,
+    text_input,
+    write_amount,
+)
+from spendcap.admin.forms import RefusedError, ServiceForm, blame
+from spendcap.errors import InvalidError
+from spendcap.models import Cap
+from spendcap.models.base import choices
+from spendcap.reports import records
+from spendcap.rules.amounts import USD
+from spendcap.rules.limits import MAX_CAPS
+from spendcap.rules.windows import PERIODS
+
+_ADJECTIVES = {"minute": "minute", "day": "daily", "lifetime": "lifetime"}
+
+
+class CapForm(ServiceForm):
+    meter = MeterField()
+    amount = forms.CharField(widget=text_input("such as 25.50"))
+    period = forms.ChoiceField(choices=choices(PERIODS), initial="month")
+    name = forms.CharField(required=False, widget=text_input("optional"))
+    mode = forms.ChoiceField(
+        choices=[("enforce", "enforce"), ("shadow", "shadow")],
+        initial="enforce",
+        help_text="A shadow cap refuses nothing, and records what it would have refused.",
+    )
+    match = LabelsField("model=gpt-4o", help_text="Count only claims with these labels.")
+    per = forms.CharField(
+        required=False,
+        empty_value=None,
+        widget=text_input("user"),
+        help_text="Give each value of this label the whole amount.",
+    )
+    alert_at = PercentagesField(
+        required=False, widget=text_input("80, 100"), help_text="Percentages of the cap."
+    )
+
+    together = frozenset({"amount", "meter", "period", "match", "per"})
+
+    def shown(self, row: Cap) -> dict[str, Any]:
+        return records.cap(row) | {
+            "amount": write_amount(row.amount, row.meter),
+            "match": display.labels(row.match),
+            "per": row.per,
+            "alert_at": ", ".join(map(str, row.alert_at)),
+        }
+
+    def clean(self) -> None:
+        if "amount" in self.cleaned_data:
+            try:
+                amount = read_amount(self.cleaned_data["amount"], self.cleaned_data.get("meter"))
+                self.cleaned_data["amount"] = amount
+            except forms.ValidationError as error:
+                self.add_error("amount", error)
+
+    @property
+    def summary(self) -> str:
+        return f"{self.instance.name}: {display.cap(self.instance.as_rule())}"
+
+    @property
+    def has_options(self) -> bool:
+        """Whether the rare fields have anything to show."""
+        texts = (self[name].value() for name in ("match", "per", "alert_at"))
+        return self["mode"].value() == "shadow" or any(texts)
+
+    def write(self, caps: QuerySet[Cap], inherited: Sequence[Cap] = (), **owner: Any) -> Cap:
+        """Save this cap among its owner's `caps`, under the owner's lock."""
+        old = None if self.is_new else caps.filter(pk=self.instance.pk).first()
+        if self.is_new:
+            body = {name: self.cleaned_data.get(name) for name in CapForm.declared_fields}
+        elif old is None:
+            raise RefusedError(self, {"": "Somebody deleted this cap meanwhile."})
+        else:
+            body = records.cap(old) | self.changes(old)
+        fields: Any = body
+        name = fields.pop("name") or _name_for(fields, inherited)
+        with blame(self):
+            if old and old.name != name:
+                services.delete_cap(old.name, **owner)
+            if caps.filter(name=name).exclude(pk=self.instance.pk).exists():
+                reason = f"there is already a cap named {name!r}; give this one another name"
+                raise InvalidError(reason, field="name")
+            return services.put_cap(name, **owner, **fields)[0]
+
+
+def _name_for(body: dict[str, Any], inherited: Sequence[Cap]) -> str:
+    """An unnamed cap replaces the plan's cap on the same thing, or else is named for its scope."""
+    scope = {name: body[name] or None for name in ("meter", "period", "mode", "match", "per")}
+    for cap in inherited:
+        if all((getattr(cap, name) or None) == value for name, value in scope.items()):
+            return cap.name
+    name = f"{_ADJECTIVES.get(body['period'], body['period'] + 'ly')}-{body['meter']}"
+    return f"{name}-per-{body['per']}"[:64].rstrip(".-") if body["per"] else name
+
+
+class CapFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
+    def _existing_object(self, pk: int) -> Cap:
+        """A row whose cap was deleted meanwhile must not stop the others from being saved."""
+        cap: Cap | None = super()._existing_object(pk)  # type: ignore[misc]
+        if cap is None:
+            cap = Cap(pk=pk, name="deleted", meter=USD, amount=0, period="lifetime")
+            cap._state.adding = False
+        return cap
+
+    def add_fields(self, form: Any, index: int | None) -> None:
+        super().add_fields(form, index)
+        form.fields["id"] = forms.IntegerField(
+            required=False, initial=form.instance.pk, widget=forms.HiddenInput
+        )
+
+    def clean(self) -> None:
+        """Names are compared when they are written, under the lock."""
+
+    def write(self, caps: QuerySet[Cap], inherited: Sequence[Cap] = (), **owner: Any) -> None:
+        deleted = self.deleted_forms
+        for cap in caps.filter(pk__in=[form.instance.pk for form in deleted]):
+            services.delete_cap(cap.name, **owner)
+        for form in self.forms:
+            if form not in deleted and form.has_changed():
+                form.write(caps, inherited, **owner)
+
+
+class CapInline(admin.StackedInline):  # type: ignore[type-arg]
+    model = Cap
+    form = CapForm
+    formset = CapFormSet
+    template = "admin/spendcap/caps_inline.html"
+    fields = list(CapForm.declared_fields)
+    max_num = MAX_CAPS
+
+    def get_extra(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> int:
+        return 0 if obj and obj.caps.exists() else 1
+
+    def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
+        formset: Any = super().get_formset(request, obj, **kwargs)
+        formset.form.refusal = refusal_of(request)
+        # Django would load all of a cap's counters, to learn that none protects it.
+        formset.form.hand_clean_DELETE = lambda form: None
+        return formset
+
+
+def may_see_caps(request: HttpRequest) -> bool:
+    return any(request.user.has_perm(f"spendcap.{verb}_cap") for verb in ("view", "change"))

@@ -1,0 +1,122 @@
+"""Top-ups and adjustments. Each is made once, and then stands."""
+
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest
+from django.utils import timezone
+
+from spendcap import services
+from spendcap.admin import display
+from spendcap.admin.base import AddOnlyAdmin, actor
+from spendcap.admin.fields import LabelsField, MeterField, MomentField, read_amount, text_input
+from spendcap.admin.forms import OnceForm
+from spendcap.admin.lists import TenantFilter
+from spendcap.models import Adjustment, TopUp
+from spendcap.reports.budget import caps_of
+from spendcap.rules.windows import LIFETIME
+
+
+class CorrectionForm(OnceForm):
+    reason = forms.CharField(widget=forms.Textarea({"rows": 2, "class": "vLargeTextField"}))
+
+
+class TopUpForm(CorrectionForm):
+    cap_name = forms.CharField(label="Cap", help_text="The name of its own cap, or of its plan's.")
+    amount = forms.CharField(widget=text_input("such as 25.50"), help_text="Added to the cap.")
+    labels = LabelsField("user=alice", help_text="Whose share to raise, if the cap has a “per”.")
+    expires_at = MomentField(if_empty="when the cap's window ends, which is also the latest")
+
+    meter: str | None = None
+
+    def clean_cap_name(self) -> str:
+        name: str = self.cleaned_data["cap_name"]
+        if tenant := self.cleaned_data.get("tenant"):
+            meters = {cap.name: cap.meter for cap in caps_of(tenant) if cap.source != "platform"}
+            if name not in meters:
+                has = ", ".join(meters) or "none"
+                raise forms.ValidationError(f"The tenant has no such cap. It has: {has}.")
+            self.meter = meters[name]
+        return name
+
+    def clean_amount(self) -> Decimal:
+        return read_amount(self.cleaned_data["amount"], self.meter)
+
+
+class CorrectionAdmin(AddOnlyAdmin):
+    autocomplete_fields = ["tenant"]
+    list_filter = [TenantFilter, "created_at"]
+    list_select_related = ["tenant"]
+    ordering = ["-pk"]
+
+    created = display.moment_column("made", "created_at")
+
+
+@admin.register(TopUp)
+class TopUpAdmin(CorrectionAdmin):
+    about = "A top-up raises one cap of one tenant for a while, and lapses by the clock."
+    form = TopUpForm
+    fields = ["tenant", "cap_name", "amount", "reason", "labels", "expires_at", "once"]
+    list_display = ["created", "tenant", "cap", "added", "lapses", "reason", "actor"]
+    view_fields = list_display
+
+    cap = display.column(
+        "cap", lambda up: f"{up.cap_name} ({up.per}={up.value})" if up.value else up.cap_name
+    )
+    added = display.column("amount", lambda up: display.quantity(up.amount, up.meter))
+
+    @admin.display
+    def lapses(self, top_up: TopUp) -> str:
+        if top_up.expires_at <= timezone.now():
+            return f"lapsed {display.moment(top_up.expires_at)}"
+        return "never" if top_up.expires_at == LIFETIME.end else display.moment(top_up.expires_at)
+
+    def write(self, request: HttpRequest, form: TopUpForm, formsets: Any) -> TopUp:
+        typed = form.cleaned_data
+        return services.top_up(
+            typed["tenant"].slug,
+            typed["cap_name"],
+            **{name: typed[name] for name in ("amount", "reason", "labels", "expires_at")},
+            idempotency_key=form.idempotency_key,
+            actor=actor(request),
+        )[0]
+
+
+class AdjustmentForm(CorrectionForm):
+    meter = MeterField()
+    amount = forms.CharField(
+        widget=text_input("such as -25.50"),
+        help_text="Added to what was spent. A negative amount gives budget back.",
+    )
+    labels = LabelsField("user=alice", help_text="For caps and reports that go by label.")
+    at = MomentField(label="Counts at", if_empty="now")
+
+    service_names = {"amounts": "amount"}
+
+    def clean_amount(self) -> Decimal:
+        return read_amount(self.cleaned_data["amount"], self.cleaned_data.get("meter"), signed=True)
+
+
+@admin.register(Adjustment)
+class AdjustmentAdmin(CorrectionAdmin):
+    about = "An adjustment corrects the ledger with a new entry. To undo one, add its opposite."
+    form = AdjustmentForm
+    fields = ["tenant", "meter", "amount", "reason", "labels", "at", "once"]
+    list_display = ["created", "tenant", "change", "reason", "actor"]
+    view_fields = [*list_display, "its_labels", "counts_at"]
+
+    change = display.column("amount", lambda row: display.quantities(row.amounts))
+    its_labels = display.labels_column()
+    counts_at = display.moment_column("counts at", "at")
+
+    def write(self, request: HttpRequest, form: AdjustmentForm, formsets: Any) -> Adjustment:
+        typed = form.cleaned_data
+        return services.adjust(
+            typed["tenant"].slug,
+            amounts={typed["meter"]: typed["amount"]},
+            **{name: typed[name] for name in ("reason", "labels", "at") if typed[name]},
+            idempotency_key=form.idempotency_key,
+            actor=actor(request),
+        )[0]

@@ -1,0 +1,86 @@
+"""Stored values as people read them, and list columns that show them."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Any
+
+from django.contrib import admin
+from django.utils import timezone
+from django.utils.html import format_html, format_html_join
+
+from spendcap.reports import records
+from spendcap.rules.amounts import USD, Labels, Units
+from spendcap.rules.caps import Cap
+
+Column = Callable[[Any], Any]
+
+
+def amount(units: int, meter: str) -> str:
+    """Exact, with no unit but the dollar sign: $1,250.50, $0.000042, 12,000."""
+    whole, _, fraction = str(records.amount(abs(units), meter)).partition(".")
+    sign = "-" if units < 0 else ""
+    if meter == USD:
+        return f"{sign}${int(whole):,}.{fraction.ljust(2, '0')}"
+    return f"{sign}{int(whole):,}.{fraction}".removesuffix(".")
+
+
+def quantity(units: int, meter: str) -> str:
+    return amount(units, meter) if meter == USD else f"{amount(units, meter)} {meter}"
+
+
+def quantities(units: Units | None) -> str:
+    dollars_first = sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
+    return "; ".join(quantity(each, meter) for meter, each in dollars_first)
+
+
+def labels(pairs: Labels) -> str:
+    return ", ".join(f"{key}={value}" for key, value in pairs.items())
+
+
+def moment(value: datetime | None) -> str:
+    return f"{timezone.localtime(value):%Y-%m-%d %H:%M:%S %Z}" if value else ""
+
+
+def cap(rule: Cap) -> str:
+    """$10.00 a month for each user, where model=gpt-4o."""
+    period = {"lifetime": "in all", "hour": "an hour"}.get(rule.period, f"a {rule.period}")
+    return (
+        f"{quantity(rule.amount, rule.meter)} {period}"
+        + (f" for each {rule.per}" if rule.per else "")
+        + (f", where {labels(rule.match)}" if rule.match else "")
+        + (" (shadow)" if rule.mode == "shadow" else "")
+    )
+
+
+def caps(rules: Iterable[Cap]) -> str:
+    return format_html_join("", "<div>{}</div>", ([cap(rule)] for rule in rules))
+
+
+def badge(text: str, tone: str = "") -> str:
+    """`tone` is "good", "warning", "danger", or nothing."""
+    return format_html('<span class="spendcap-badge {}">{}</span>', tone, text)
+
+
+def column(title: str, show: Column, ordering: str | None = None) -> Any:
+    """A column or read-only field, to be set as an attribute of an admin class."""
+    return staticmethod(admin.display(description=title, ordering=ordering)(lambda row: show(row)))
+
+
+def _unbroken(text: str, kind: str) -> str:
+    return format_html('<span class="spendcap-{}">{}</span>', kind, text) if text else ""
+
+
+def amount_column(title: str, field: str, meter: Column = lambda row: row.meter) -> Any:
+    def show(row: Any) -> str:
+        units = getattr(row, field)
+        return "" if units is None else _unbroken(amount(units, meter(row)), "number")
+
+    return column(title, show)
+
+
+def moment_column(title: str, field: str) -> Any:
+    return column(title, lambda row: _unbroken(moment(getattr(row, field)), "moment"), field)
+
+
+def labels_column() -> Any:
+    return column("labels", lambda row: labels(row.labels))

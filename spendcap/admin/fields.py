@@ -1,0 +1,99 @@
+"""Form fields for things typed plainly. They hold text, and `clean` gives what a service takes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+from django import forms
+from django.utils import timezone
+from django.utils.functional import lazy
+
+from spendcap.admin.forms import sentence
+from spendcap.errors import InvalidError
+from spendcap.models.meters import all_meters
+from spendcap.reports import records
+from spendcap.rules.amounts import USD, Labels
+from spendcap.rules.fields import LabelSet, check
+from spendcap.rules.operations import with_model
+from spendcap.rules.typed import read_number, write_number
+
+
+@contextmanager
+def _as_validation_error() -> Iterator[None]:
+    try:
+        yield
+    except InvalidError as error:
+        raise forms.ValidationError(sentence(error.reason)) from None
+
+
+def text_input(placeholder: str = "", **attrs: str) -> forms.TextInput:
+    return forms.TextInput({"placeholder": placeholder, "autocomplete": "off", **attrs})
+
+
+def read_amount(text: str, meter: str | None, *, signed: bool = False) -> Decimal:
+    """`meter` is None where it is not known, having an error of its own."""
+    with _as_validation_error():
+        return read_number(text, field="amount", signed=signed, money=meter in (USD, None))
+
+
+def write_amount(units: int | None, meter: str) -> str:
+    if units is None:
+        return ""
+    text = write_number(records.amount(units, meter))
+    return f"{text}0" if meter == USD and text[-2:-1] == "." else text
+
+
+def read_labels(text: str) -> Labels:
+    """`model=gpt-4o, team=search`. A comma that no `name=` follows is part of a value."""
+    labels: dict[str, str] = {}
+    for pair in re.split(r"[,;](?=\s*[\w.-]+\s*=)", text.strip(",; ")) if text else []:
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals and value):
+            raise InvalidError("write each label as name=value, such as model=gpt-4o")
+        if key in labels:
+            raise InvalidError(f"{key!r} is given twice, but a claim has only one")
+        labels[key] = value
+    # This may load the price list, which must not happen later, under the lock.
+    return with_model(check(LabelSet, labels))
+
+
+class DollarsField(forms.CharField):
+    def clean(self, value: Any) -> Decimal | None:
+        text = super().clean(value)
+        return read_amount(text, USD) if text else None
+
+
+class LabelsField(forms.CharField):
+    def __init__(self, example: str, **kwargs: Any) -> None:
+        super().__init__(required=False, max_length=5000, widget=text_input(example), **kwargs)
+
+    def clean(self, value: Any) -> Labels:
+        with _as_validation_error():
+            return read_labels(super().clean(value))
+
+
+class PercentagesField(forms.CharField):
+    def clean(self, value: Any) -> list[int]:
+        parts = re.findall(r"[^\s,;%]+", super().clean(value))
+        if not all(re.fullmatch("[0-9]{1,4}", part) for part in parts):
+            raise forms.ValidationError("Write whole percentages, such as 80, 100.")
+        return [int(part) for part in parts]
+
+
+class MeterField(forms.ChoiceField):
+    def __init__(self) -> None:
+        super().__init__(choices=lambda: [(name, name) for name in all_meters()], initial=USD)
+
+
+class MomentField(forms.DateTimeField):
+    def __init__(self, *, if_empty: str, **kwargs: Any) -> None:
+        super().__init__(
+            required=False,
+            widget=forms.DateTimeInput({"type": "datetime-local"}),
+            help_text=lazy(
+                lambda: f"In {timezone.get_current_timezone_name()}. Empty: {if_empty}.", str
+            )(),
+            **kwargs,
+        )

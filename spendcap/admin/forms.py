@@ -1,0 +1,111 @@
+"""Forms that leave the writing to the services, and show the services' errors."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+from django import forms
+
+from spendcap.errors import IdempotencyConflictError, InvalidError, SpendcapError
+
+
+class RefusedError(Exception):
+    """A save failed. `resend` replaces hidden values, so that saving once more can succeed."""
+
+    def __init__(
+        self, form: "ServiceForm", errors: Mapping[str, str], resend: Mapping[str, str] = {}
+    ) -> None:
+        super().__init__(errors)
+        self.prefix, self.errors, self.resend = form.prefix, errors, resend
+
+
+@contextmanager
+def blame(form: "ServiceForm") -> Iterator[None]:
+    """Put a service's error on this form, beside the field that it names."""
+    try:
+        yield
+    except IdempotencyConflictError:
+        message = "This form was saved before, with other values. Save again to add another."
+        raise RefusedError(form, {"": message}, {"once": uuid4().hex}) from None
+    except InvalidError as error:
+        name, _, part = (error.field or "").partition(".")
+        name = form.service_names.get(name, name)
+        about = f"{part}: " if part and name in ("match", "labels") else ""
+        message = about + error.reason if name in form.fields else error.detail
+        raise RefusedError(form, {name: sentence(message)}) from None
+    except SpendcapError as error:
+        raise RefusedError(form, {"": sentence(f"nothing was saved: {error.detail}")}) from None
+
+
+def sentence(reason: str) -> str:
+    return f"{reason[:1].upper()}{reason[1:]}."
+
+
+class ServiceForm(forms.ModelForm):  # type: ignore[type-arg]
+    """It remembers what it showed, so that it can save only what its user changed."""
+
+    refusal: RefusedError | None = None
+    # The services' names for fields that go by another here.
+    service_names: Mapping[str, str] = {}
+    # Fields that only make sense together, so two people's changes to them are never merged.
+    together: frozenset[str] = frozenset()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.is_new = self.instance._state.adding
+        if self.is_new:
+            return
+        self.initial = self.shown(self.instance)
+        for name in self.initial.keys() & self.fields.keys():
+            remembered = not self.is_bound or self.add_initial_prefix(name) in self.data
+            self.fields[name].show_hidden_initial = remembered
+
+    def shown(self, row: Any) -> dict[str, Any]:
+        """A stored object's values, as they appear in the fields."""
+        return {}
+
+    def as_opened(self, name: str) -> Any:
+        return self.data.get(self.add_initial_prefix(name), self.initial[name])
+
+    def changes(self, row: Any) -> dict[str, Any]:
+        """What the user changed. `row` is the object now, read under its lock.
+
+        If somebody else has changed the same thing since the form was opened, the user is asked.
+        """
+        now = self.shown(row)
+        mine = now.keys() & self.changed_data
+        watched = mine | self.together if mine & self.together else mine
+        clashes = {
+            name: now[name]
+            for name in watched
+            if self.fields[name].has_changed(now[name], self.as_opened(name))
+            and self.fields[name].has_changed(now[name], self[name].data)
+        }
+        if clashes:
+            message = "Somebody changed this to “{}” meanwhile. Save again to replace it."
+            raise RefusedError(
+                self,
+                {name: message.format(value) for name, value in clashes.items()},
+                {self.add_initial_prefix(name): str(value) for name, value in clashes.items()},
+            )
+        return {name: self.cleaned_data[name] for name in mine}
+
+    def full_clean(self) -> None:
+        super().full_clean()
+        if self.refusal and self.is_bound and self.refusal.prefix == self.prefix:
+            for name, message in self.refusal.errors.items():
+                self.add_error(name if name in self.fields else None, message)
+
+    def _post_clean(self) -> None:
+        """Typed values are not stored ones: the services check and convert them."""
+
+
+class OnceForm(ServiceForm):
+    """Sent twice, by a double click or a reload, it still makes one object."""
+
+    once = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: uuid4().hex)
+
+    @property
+    def idempotency_key(self) -> str | None:
+        return f"admin-{self.cleaned_data['once']}" if self.cleaned_data["once"] else None

@@ -1,0 +1,104 @@
+"""API keys. A secret appears in the answer to the form that made it, and is kept nowhere."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.utils import timezone
+from django.views.decorators.debug import sensitive_variables
+
+from spendcap import services
+from spendcap.admin import display
+from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.fields import MomentField
+from spendcap.admin.forms import OnceForm
+from spendcap.admin.lists import TenantFilter
+from spendcap.models import ApiKey
+
+
+class KeyForm(OnceForm):
+    role = forms.ChoiceField(
+        choices=[
+            ("read", "read: see budgets and usage"),
+            ("spend", "spend: also claim, settle and run jobs"),
+            ("admin", "admin: everything, for all tenants"),
+        ],
+        initial="spend",
+        help_text="A spend key is trusted to report truthfully. Give customers read keys.",
+    )
+    expires_at = MomentField(if_empty="never")
+
+    class Meta:
+        help_texts = {"tenant": "Empty: the key reaches all tenants."}
+
+
+@admin.register(ApiKey)
+class KeyAdmin(ServiceAdmin):
+    form = KeyForm
+    fields = ["name", "role", "tenant", "expires_at", "once"]
+    autocomplete_fields = ["tenant"]
+    list_display = ["key", "begins", "role", "reaches", "status", "last_used", "expires"]
+    view_fields = [*list_display, "created", "revoked"]
+    list_filter = [TenantFilter, "role", ("revoked_at", admin.EmptyFieldListFilter)]
+    list_select_related = ["tenant"]
+    search_fields = ["name", "prefix"]
+    ordering = ["-pk"]
+    actions = ["revoke"]
+
+    key = display.column("name", str, "name")
+    begins = display.column("begins with", lambda key: f"{key.prefix}…")
+    reaches = display.column("tenant", lambda key: key.tenant.slug if key.tenant else "all tenants")
+    created = display.moment_column("created", "created_at")
+    expires = display.moment_column("expires", "expires_at")
+    revoked = display.moment_column("revoked", "revoked_at")
+    last_used = display.moment_column("last used", "last_used_at")
+
+    @admin.display
+    def status(self, key: ApiKey) -> str:
+        if key.revoked_at:
+            return display.badge("revoked", "danger")
+        if key.expires_at and key.expires_at <= timezone.now():
+            return display.badge("expired", "warning")
+        return display.badge("active", "good")
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request, obj) and not (obj and obj.revoked_at)
+
+    @sensitive_variables()
+    def write(self, request: HttpRequest, form: KeyForm, formsets: Any) -> ApiKey:
+        typed = form.cleaned_data
+        key, form.instance.secret = services.create_key(
+            name=typed["name"],
+            role=typed["role"],
+            tenant=typed["tenant"] and typed["tenant"].slug,
+            expires_at=typed["expires_at"],
+            idempotency_key=form.idempotency_key,
+            actor=actor(request),
+        )
+        return key
+
+    def response_add(
+        self, request: HttpRequest, obj: Any, post_url_continue: str | None = None
+    ) -> HttpResponse:
+        # No redirect, which would have to carry the secret in a session or a cookie.
+        return self.page(request, "new_key.html", title=f"API key “{obj}”", original=obj)
+
+    def removal(self, request: HttpRequest, obj: ApiKey) -> tuple[str, str]:
+        return "Revoke", "It stops working at once, and for good."
+
+    def remove(self, request: HttpRequest, obj: ApiKey) -> str:
+        services.revoke_key(obj.pk, actor=actor(request))
+        return "revoked"
+
+    @admin.action(description="Revoke selected API keys", permissions=["delete"])
+    def revoke(self, request: HttpRequest, keys: QuerySet[ApiKey]) -> None:
+        live = list(keys.filter(revoked_at=None))
+        for key in live:
+            self.remove(request, key)
+        count = "1 key" if len(live) == 1 else f"{len(live):,} keys"
+        self.message_user(request, f"Revoked {count}.", messages.SUCCESS)

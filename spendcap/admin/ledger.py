@@ -1,0 +1,102 @@
+"""The ledger, read-only: claims, entries and counters."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from spendcap.admin import display
+from spendcap.admin.lists import LabelFilter, LongListAdmin, MeterFilter, TenantFilter, TypedFilter
+from spendcap.errors import InvalidError
+from spendcap.models import Claim, Counter, Entry
+from spendcap.rules.windows import LIFETIME
+
+# No index orders all tenants' claims by time, since every claim would pay for it.
+MOST_CLAIMS_TO_SORT = 50_000
+
+
+class ClaimIdFilter(TypedFilter):
+    title = parameter_name = "id"
+    example = "a claim's whole id"
+
+    def narrow(self, rows: QuerySet[Claim], text: str) -> QuerySet[Claim]:
+        try:
+            return rows.filter(pk=UUID(text))
+        except ValueError:
+            raise InvalidError("this is not a claim's id") from None
+
+
+class ClaimTenantFilter(TenantFilter):
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Claim]) -> QuerySet[Claim]:
+        narrowed = (self.value() or "").strip() or request.GET.get("id", "").strip()
+        if narrowed or not Claim.objects.all()[MOST_CLAIMS_TO_SORT:].exists():
+            return super().queryset(request, queryset)
+        vars(request)["spendcap_note"] = (
+            "These are the claims that are held now. Choose a tenant to see its closed ones too."
+        )
+        return queryset.filter(state="held")
+
+
+@admin.register(Claim)
+class ClaimAdmin(LongListAdmin):
+    list_display = ["created", "tenant", "status", "was_granted", "was_settled", "its_labels"]
+    view_fields = ["id", *list_display, "overrun", "expires", "on_expiry", "idempotency_key"]
+    list_filter = [
+        *(ClaimTenantFilter, ClaimIdFilter, LabelFilter),
+        *("state", "created_at", "estimated", "overran"),
+    ]
+    list_select_related = ["tenant"]
+    ordering = ["-created_at"]
+
+    created = display.moment_column("made", "created_at")
+    expires = display.moment_column("expires", "expires_at")
+    was_granted = display.column("granted", lambda claim: display.quantities(claim.granted))
+    was_settled = display.column("settled", lambda row: display.quantities(row.as_rule().settled))
+    overrun = display.column("overrun", lambda row: display.quantities(row.as_rule().overrun))
+    its_labels = display.labels_column()
+
+    @admin.display(description="state")
+    def status(self, claim: Claim) -> str:
+        flags = [name for name in ("truncated", "estimated", "overran") if getattr(claim, name)]
+        return ", ".join([claim.state, *flags])
+
+    def links(self, request: HttpRequest, obj: Claim) -> dict[str, str]:
+        # The tenant and the time are what an index can find them by.
+        query: Any = {"tenant": obj.tenant.slug, "at": obj.created_at.isoformat(), "claim": obj.pk}
+        return {"Entries": self.url(request, "entry", **query)}
+
+
+@admin.register(Entry)
+class EntryAdmin(LongListAdmin):
+    list_display = ["counts_at", "tenant", "its_kind", "meter", "change", "its_labels"]
+    view_fields = [*list_display, "priced_as", "claim", "adjustment", "booked"]
+    list_filter = [TenantFilter, LabelFilter, MeterFilter, "kind", "at", "estimated"]
+    list_select_related = ["tenant"]
+    ordering = ["-at"]
+
+    counts_at = display.moment_column("counts at", "at")
+    booked = display.moment_column("booked", "booked_at")
+    its_kind = display.column("kind", lambda entry: entry.kind + ", estimated" * entry.estimated)
+    change = display.amount_column("amount", "amount")
+    its_labels = display.labels_column()
+
+
+@admin.register(Counter)
+class CounterAdmin(LongListAdmin):
+    about = "What each cap has counted in its latest window. “spendcap verify” recomputes them."
+    list_display = ["owner", "cap", "value", "meter", "its_spent", "its_held", "window_ends"]
+    view_fields = list_display
+    list_filter = [TenantFilter]
+    list_select_related = ["tenant", "cap"]
+    ordering = ["-pk"]
+
+    owner = display.column("tenant", lambda counter: str(counter.tenant or "the platform"))
+    meter = display.column("meter", lambda counter: counter.cap.meter)
+    its_spent = display.amount_column("spent", "spent", lambda counter: counter.cap.meter)
+    its_held = display.amount_column("held", "held", lambda counter: counter.cap.meter)
+    window_ends = display.column(
+        "window ends",
+        lambda row: "never" if row.window_end == LIFETIME.end else display.moment(row.window_end),
+    )

@@ -1,0 +1,130 @@
+"""Lists that stay quick however many rows or tenants there are."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.contrib.admin.views.main import PAGE_VAR
+from django.core.paginator import Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from spendcap.admin.base import ReadOnlyAdmin
+from spendcap.admin.fields import read_labels
+from spendcap.errors import InvalidError
+from spendcap.models import Tenant
+from spendcap.models.meters import all_meters
+from spendcap.reports.sums import with_labels
+
+PAGES_AHEAD = 9
+
+
+class NearbyPaginator(Paginator):  # type: ignore[type-arg]
+    """Counts only as far as a few pages past the one in view."""
+
+    def __init__(self, rows: QuerySet[Any], per_page: int, page: int) -> None:
+        super().__init__(rows, per_page)
+        self._rows, self._most = rows, (page + PAGES_AHEAD) * per_page
+
+    @cached_property
+    def _found(self) -> int:
+        return self._rows.values("pk")[: self._most + 1].count()
+
+    @property
+    def count(self) -> int:
+        return min(self._found, self._most)
+
+    @property
+    def has_more(self) -> bool:
+        return self._found > self._most
+
+
+class LongListAdmin(ReadOnlyAdmin):
+    """For tables that grow without end. Give it an `ordering` that an index serves."""
+
+    sortable_by = ()
+    list_per_page = 50
+
+    def get_paginator(
+        self, request: HttpRequest, queryset: Any, per_page: int, *args: Any, **kwargs: Any
+    ) -> NearbyPaginator:
+        page = request.GET.get(PAGE_VAR, "")
+        return NearbyPaginator(queryset, per_page, int(page[:9]) if page.isdecimal() else 1)
+
+
+class TypedFilter(admin.SimpleListFilter):
+    """A box to type in, where a list of choices would be too long."""
+
+    template = "admin/spendcap/typed_filter.html"
+    example = ""
+
+    def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
+        raise NotImplementedError
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return []
+
+    def has_output(self) -> bool:
+        return True
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        text = (self.value() or "").strip()
+        if "\0" in text:
+            raise IncorrectLookupParameters
+        try:
+            return self.narrow(queryset, text) if text else queryset
+        except InvalidError as error:
+            self.problem = error.reason
+            return queryset.none()
+
+    def choices(self, changelist: Any) -> Iterator[Any]:
+        """The other filters' values, which this one's form must send along."""
+        for name, values in changelist.filter_params.items():
+            if name != self.parameter_name:
+                yield from ({"name": name, "value": value} for value in values)
+
+
+class TenantFilter(TypedFilter):
+    title = parameter_name = "tenant"
+    example = "slug"
+
+    def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
+        # Looked up first, so that the database can plan for this very tenant.
+        tenant = Tenant.objects.filter(slug=text).first()
+        if tenant is None:
+            raise InvalidError("no tenant has this slug")
+        return rows.filter(tenant=tenant)
+
+
+class LabelFilter(TypedFilter):
+    title = parameter_name = "label"
+    example = "user=alice"
+
+    def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
+        return with_labels(rows, read_labels(text))
+
+
+class ChoiceFilter(admin.SimpleListFilter):
+    """For a text column whose values are known, so that no query need collect them."""
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [(value, value) for value in self.values()]
+
+    def values(self) -> list[str]:
+        raise NotImplementedError
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if self.value() is None:
+            return queryset
+        if self.value() not in dict(self.lookup_choices):
+            raise IncorrectLookupParameters
+        return queryset.filter(**{str(self.parameter_name): self.value()})
+
+
+class MeterFilter(ChoiceFilter):
+    title = parameter_name = "meter"
+
+    def values(self) -> list[str]:
+        return list(all_meters())

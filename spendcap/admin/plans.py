@@ -1,0 +1,145 @@
+"""Caps that many tenants share: a plan's, and the platform's."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Count, QuerySet
+from django.http import HttpRequest, HttpResponse
+
+from spendcap import services
+from spendcap.admin import budget, display
+from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.caps import CapForm, CapInline, may_see_caps
+from spendcap.admin.forms import ServiceForm
+from spendcap.errors import InvalidError
+from spendcap.models import Cap, Plan
+from spendcap.models.caps import PLATFORM, PlatformCap
+from spendcap.reports import records
+from spendcap.reports.budget import budget_lines
+from spendcap.services.locks import lock_shared_caps
+from spendcap.services.plans import find_plan
+
+
+class PlanForm(ServiceForm):
+    def shown(self, row: Plan) -> dict[str, Any]:
+        return records.plan(row)
+
+
+@admin.register(Plan)
+class PlanAdmin(ServiceAdmin):
+    about = "A plan gives each of its tenants these caps. New tenants get the default plan."
+    form = PlanForm
+    inlines = [CapInline]
+    fields = ["name", "slug", "default"]
+    fixed_fields = ["slug"]
+    list_display = ["slug", "name", "its_caps", "tenant_count", "is_default"]
+    search_fields = ["slug", "name"]
+    ordering = ["slug"]
+
+    its_caps = display.column(
+        "caps", lambda plan: display.caps(cap.as_rule() for cap in plan.caps.all())
+    )
+    tenant_count = display.column("tenants", lambda plan: f"{plan.tenant_count:,}", "tenant_count")
+    is_default = display.column(
+        "default", lambda plan: display.badge("default") if plan.default else ""
+    )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Plan]:
+        plans: QuerySet[Plan] = super().get_queryset(request)
+        return plans.annotate(tenant_count=Count("tenants")).prefetch_related("caps")
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        hidden = "" if may_see_caps(request) else "its_caps"
+        return [name for name in super().get_list_display(request) if name != hidden]
+
+    def get_prepopulated_fields(self, request: HttpRequest, obj: Any = None) -> dict[str, Any]:
+        return {} if obj else {"slug": ["name"]}
+
+    def links(self, request: HttpRequest, obj: Plan) -> dict[str, str]:
+        return {
+            "Tenants": self.url(request, "tenant", plan__id__exact=obj.pk, status="all"),
+            "History": self.url(request, "auditevent", plan=obj.slug),
+        }
+
+    def write(self, request: HttpRequest, form: PlanForm, formsets: Any) -> Plan:
+        slug = form.cleaned_data.get("slug", form.instance.slug)
+        with lock_shared_caps(exclusive=True):
+            fields = form.cleaned_data if form.is_new else form.changes(find_plan(slug))
+            plan, created = services.put_plan(actor=actor(request), **{**fields, "slug": slug})
+            if form.is_new and not created:
+                raise InvalidError("there is already a plan with this slug", field="slug")
+            for caps in formsets:
+                caps.write(plan.caps.all(), plan=slug, actor=actor(request))
+        return plan
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        its_caps = request.user.has_perm("spendcap.delete_cap") or not (obj and obj.caps.exists())
+        return super().has_delete_permission(request, obj) and its_caps
+
+    def removal(self, request: HttpRequest, obj: Plan) -> tuple[str, str]:
+        outcome = "Its caps are deleted with it. A plan that tenants still have cannot be deleted."
+        if obj.default:
+            outcome += " It is the default plan: without one, new tenants start with no caps."
+        return "Delete", outcome
+
+    def remove(self, request: HttpRequest, obj: Plan) -> str:
+        services.delete_plan(obj.slug, actor=actor(request))
+        return "deleted"
+
+
+class PlatformCapForm(CapForm):
+    per = None  # type: ignore[assignment]
+    together = CapForm.together - {"per"}
+
+
+@admin.register(PlatformCap)
+class PlatformCapAdmin(ServiceAdmin):
+    about = (
+        "A platform cap bounds the sum over all tenants, with windows in UTC. "
+        "While one exists, all tenants' claims take turns."
+    )
+    form = PlatformCapForm
+    fieldsets = [
+        (None, {"fields": ["amount", "meter", "period", "name"]}),
+        ("Options", {"fields": ["alert_at", "match", "mode"]}),
+    ]
+    view_fields = ["name", "rule", "alert_at"]
+    list_display = ["name", "rule", "spent_now", "held_now", "remaining_now"]
+
+    rule = display.column("cap", lambda cap: display.cap(cap.as_rule()))
+    spent_now = display.amount_column("spent", "spent")
+    held_now = display.amount_column("held", "held")
+    remaining_now = display.amount_column("remaining", "remaining")
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Cap]:
+        return super().get_queryset(request).filter(PLATFORM)
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        lines = {line.cap.id: line for line in budget_lines(None)}
+        for cap in changelist.result_list:
+            for figure in ("spent", "held", "remaining"):
+                setattr(cap, figure, getattr(lines.get(cap.pk), figure, None))
+        return changelist
+
+    def links(self, request: HttpRequest, obj: Cap) -> dict[str, str]:
+        return {"History": self.url(request, "auditevent", subject=f"{obj.name} of platform")}
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if cap := context["original"]:
+            lines = [line for line in budget_lines(None) if line.cap.id == cap.pk]
+            context["budget"] = {"lines": budget.figures(lines)}
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def write(self, request: HttpRequest, form: PlatformCapForm, formsets: Any) -> Cap:
+        with lock_shared_caps(exclusive=True):
+            return form.write(Cap.objects.filter(PLATFORM), platform=True, actor=actor(request))
+
+    def removal(self, request: HttpRequest, obj: Cap) -> tuple[str, str]:
+        return "Delete", f"All tenants together can then pass {display.cap(obj.as_rule())}."
+
+    def remove(self, request: HttpRequest, obj: Cap) -> str:
+        services.delete_cap(obj.name, platform=True, actor=actor(request))
+        return "deleted"

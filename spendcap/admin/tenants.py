@@ -1,0 +1,246 @@
+"""Tenants, with their caps, members and live figures."""
+
+import re
+from typing import Any
+
+from django import forms
+from django.contrib import admin, messages
+from django.contrib.auth import get_user_model
+from django.db.models import PROTECT, QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.urls import NoReverseMatch, reverse
+
+from spendcap import services
+from spendcap.admin import budget, display
+from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.caps import CapInline, may_see_caps
+from spendcap.admin.fields import text_input
+from spendcap.admin.forms import ServiceForm
+from spendcap.errors import InvalidError
+from spendcap.models import Cap, Plan, Tenant
+from spendcap.models.base import choices
+from spendcap.reports import records
+from spendcap.rules.caps import in_force
+from spendcap.rules.windows import time_zones
+from spendcap.services.locks import lock_tenant
+
+NO_PLAN = "-"  # no slug can be this
+
+
+def _usernames(text: str) -> set[str]:
+    return {name.strip() for name in re.split("[,;\n]", text)} - {""}
+
+
+def _users(names: set[str]) -> QuerySet[Any]:
+    model = get_user_model()
+    return model._default_manager.filter(**{f"{model.USERNAME_FIELD}__in": names})
+
+
+def _member_names(tenant: Tenant) -> list[str]:
+    return sorted(user.get_username() for user in tenant.members.all())
+
+
+class TenantForm(ServiceForm):
+    plan = forms.ChoiceField(
+        required=False, help_text="Its caps apply too, but for those that a cap below replaces."
+    )
+    time_zone = forms.ChoiceField(
+        choices=lambda: choices(["UTC", *sorted(time_zones() - {"UTC"})]),
+        initial="UTC",
+        help_text="Days, weeks and months begin at midnight here.",
+    )
+    month_starts_on = forms.IntegerField(min_value=1, max_value=31, initial=1)
+    # Typed, since a host may have a million users, and no admin page to search them in.
+    members = forms.CharField(
+        required=False,
+        widget=text_input(**{"class": "vTextField"}),
+        help_text="Usernames, with commas between. They can see this tenant on the dashboard.",
+    )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        plans = list(Plan.objects.all())
+        default = next((plan for plan in plans if plan.default and self.is_new), None)
+        empty = [("", f"The default: {default}"), (NO_PLAN, "No plan")]
+        field: Any = self.fields["plan"]
+        field.choices = (empty if default else [("", "No plan")]) + [
+            (plan.slug, str(plan)) for plan in plans
+        ]
+        if not self.is_new:
+            self.initial["members"] = ", ".join(_member_names(self.instance))
+            remembered = not self.is_bound or "initial-members" in self.data
+            self.fields["members"].show_hidden_initial = remembered
+
+    def shown(self, row: Tenant) -> dict[str, Any]:
+        return records.tenant(row) | {"plan": row.plan.slug if row.plan else ""}
+
+    def clean_plan(self) -> str | None:
+        return None if self.cleaned_data["plan"] in ("", NO_PLAN) else self.cleaned_data["plan"]
+
+    def clean_members(self) -> set[str]:
+        names = _usernames(self.cleaned_data["members"])
+        if unknown := names - {user.get_username() for user in _users(names)}:
+            raise forms.ValidationError(f"There is no user named {', '.join(sorted(unknown))}.")
+        return names
+
+    def write(self, actor: str) -> Tenant:
+        if self.is_new:
+            fields = {name: self.cleaned_data[name] for name in self.fields if name != "members"}
+            if not self["plan"].data:
+                del fields["plan"]  # the service gives the default plan
+            tenant, created = services.put_tenant(actor=actor, **fields)
+            if not created:
+                raise InvalidError("there is already a tenant with this slug", field="slug")
+        else:
+            with lock_tenant(self.instance.slug) as locked:
+                changes = self.changes(Tenant.objects.get(pk=locked.id))
+                tenant = services.put_tenant(locked.slug, actor=actor, **changes)[0]
+        if "members" in self.changed_data:
+            before = set() if self.is_new else _usernames(self.as_opened("members"))
+            after = self.cleaned_data["members"]
+            names = (set(_member_names(tenant)) | (after - before)) - (before - after)
+            services.set_members(tenant.slug, _users(names), actor=actor)
+        return tenant
+
+
+class StatusFilter(admin.SimpleListFilter):
+    title = parameter_name = "status"
+    _SHOWN = {
+        None: {"archived": False},
+        "frozen": {"archived": False, "frozen": True},
+        "archived": {"archived": True},
+    }
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, str]]:
+        return [("frozen", "Frozen"), ("archived", "Archived"), ("all", "All")]
+
+    def choices(self, changelist: Any) -> Any:
+        first, *others = super().choices(changelist)
+        return [{**first, "display": "Not archived"}, *others]
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Tenant]) -> QuerySet[Tenant]:
+        return queryset.filter(**self._SHOWN.get(self.value(), {}))
+
+
+def _switch(verb: str, done: str, **fields: Any) -> Any:
+    """An action that sets a flag, in one short transaction for each tenant."""
+
+    def action(model_admin: ServiceAdmin, request: HttpRequest, tenants: QuerySet[Tenant]) -> None:
+        slugs = list(tenants.exclude(**fields).values_list("slug", flat=True))
+        for slug in slugs:
+            with lock_tenant(slug):  # or one that was just deleted would be made anew
+                services.put_tenant(slug, actor=actor(request), **fields)
+        count = "1 tenant" if len(slugs) == 1 else f"{len(slugs):,} tenants"
+        model_admin.message_user(request, f"{done} {count}.", messages.SUCCESS)
+
+    action.__name__ = verb.lower()
+    return admin.action(description=f"{verb} selected tenants", permissions=["change"])(action)
+
+
+def _has_history(tenant: Tenant) -> bool:
+    kept = (each for each in Tenant._meta.related_objects if each.on_delete is PROTECT)
+    return any(getattr(tenant, str(each.get_accessor_name())).exists() for each in kept)
+
+
+@admin.register(Tenant)
+class TenantAdmin(ServiceAdmin):
+    form = TenantForm
+    inlines = [CapInline]
+    fixed_fields = ["slug"]
+    view_fields = ["slug", "name", "plan", "status", "time_zone", "month_starts_on", "members"]
+    list_display = ["slug", "name", "plan", "caps_in_force", "status"]
+    list_filter = [StatusFilter, "plan"]
+    list_select_related = ["plan"]
+    search_fields = ["slug", "name"]
+    actions = [
+        _switch("Freeze", "Froze", frozen=True),
+        _switch("Unfreeze", "Unfroze", frozen=False),
+        _switch("Archive", "Archived", archived=True),
+        _switch("Restore", "Restored", archived=False),
+    ]
+
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        if obj and not self.has_change_permission(request, obj):
+            return super().get_fieldsets(request, obj)
+        usual = ["name", "slug", "plan", *(["frozen"] if obj else [])]
+        rare = ["time_zone", "month_starts_on", "members"]
+        if obj:
+            (usual if obj.archived else rare).append("archived")
+        return [
+            (None, {"fields": usual}),
+            ("Calendar and members", {"fields": rare, "classes": ["collapse"]}),
+        ]
+
+    def get_prepopulated_fields(self, request: HttpRequest, obj: Any = None) -> dict[str, Any]:
+        return {} if obj else {"slug": ["name"]}
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
+        return super().get_queryset(request).prefetch_related("caps", "plan__caps")
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        hidden = "" if may_see_caps(request) else "caps_in_force"
+        return [name for name in super().get_list_display(request) if name != hidden]
+
+    @admin.display(description="caps")
+    def caps_in_force(self, tenant: Tenant) -> str:
+        caps = [*tenant.caps.all(), *(tenant.plan.caps.all() if tenant.plan else ())]
+        rules = in_force(cap.as_rule() for cap in caps)
+        return display.caps(rules) or display.badge("unlimited", "warning")
+
+    @admin.display
+    def status(self, tenant: Tenant) -> str:
+        if tenant.archived:
+            return display.badge("archived")
+        return display.badge(*(("frozen", "danger") if tenant.frozen else ("active", "good")))
+
+    def links(self, request: HttpRequest, obj: Tenant) -> dict[str, str]:
+        try:
+            dashboard = reverse("spendcap:tenant", kwargs={"slug": obj.slug})
+        except NoReverseMatch:  # a host need not include our URLs
+            dashboard = ""
+        return {
+            "Dashboard": dashboard,
+            "New key": self.url(request, "apikey", "add", tenant=obj.pk),
+            "Adjust": self.url(request, "adjustment", "add", tenant=obj.pk),
+            "Claims": self.url(request, "claim", tenant=obj.slug),
+            "Entries": self.url(request, "entry", tenant=obj.slug),
+            "Refusals": self.url(request, "refusal", tenant=obj.slug),
+            "History": self.url(request, "auditevent", tenant=obj.slug),
+        }
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        if (tenant := context["original"]) and may_see_caps(request):
+            lines = budget.tenant_lines(tenant, platform=bool(self.url(request, "platformcap")))
+            context["budget"] = {
+                "lines": budget.figures(lines),
+                "top_up": self.url(request, "topup", "add", tenant=tenant.pk),
+            }
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def write(self, request: HttpRequest, form: TenantForm, formsets: Any) -> Tenant:
+        tenant = form.write(actor(request))
+        inherited = list(Cap.objects.filter(plan=tenant.plan)) if tenant.plan else []
+        for caps in formsets:
+            caps.write(tenant.caps.all(), inherited, tenant=tenant.slug, actor=actor(request))
+        return tenant
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        """As everywhere in Django's admin, the user must also be allowed what goes with it."""
+        also = {"cap": obj.caps, "apikey": obj.keys} if obj else {}
+        return super().has_delete_permission(request, obj) and all(
+            request.user.has_perm(f"spendcap.delete_{name}") or not rows.exists()
+            for name, rows in also.items()
+        )
+
+    def removal(self, request: HttpRequest, obj: Tenant) -> tuple[str, str]:
+        if _has_history(obj):
+            return "Archive", (
+                "It has history, so it is kept. It will be granted nothing new and will leave the "
+                "lists. You can restore it later."
+            )
+        return "Delete", "It has no history. Its caps and API keys are deleted with it."
+
+    def remove(self, request: HttpRequest, obj: Tenant) -> str:
+        return "archived" if services.remove_tenant(obj.slug, actor=actor(request)) else "deleted"
