@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint
+.PHONY: run test lint bench
 
 run: .venv/run.stamp
 	$(BIN)/spendcap serve $(ARGS)
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+bench: .venv/dev.stamp
+	$(BIN)/python -m benchmarks.claims $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

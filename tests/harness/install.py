@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from uuid import uuid4
 
 import httpx2
+import psutil
 import psycopg
 
 ROOT = Path(__file__).parents[2]
@@ -119,6 +120,14 @@ class Server:
     @property
     def password(self):
         return re.search(r"Password +(\S+)", self.output)[1]
+
+    def web_processes(self):
+        """The processes that answer requests."""
+        parts = psutil.Process(self.process.pid).children()
+        [granian] = [part for part in parts if "granian" in part.cmdline()]
+        return [
+            each for each in granian.children() if "resource_tracker" not in str(each.cmdline())
+        ]
 
     def wait_until_up(self):
         def healthy():

@@ -1,0 +1,38 @@
+"""Fill the database that the environment names, through the services, and print its keys.
+
+usage: python -m benchmarks.seed TENANTS ENTRIES
+"""
+
+import json
+import os
+import sys
+
+import django
+
+CAPS = {"daily": ("usd", "day"), "monthly": ("usd", "month"), "calls": ("attempts", "day")}
+CAP_AMOUNT = 10**8
+
+
+def main(tenants: int, entries: int) -> None:
+    from spendcap import services
+    from spendcap.services.locks import transaction
+    from spendcap.standalone.first_start import migrate
+
+    migrate()
+    # A spend books two entries: its dollars and its attempt.
+    spends = [{"op": "spend", "amounts": {"usd": "0.07"}}] * (entries // tenants // 2)
+    keys = []
+    for slug in (f"tenant-{number}" for number in range(tenants)):
+        with transaction():
+            services.put_tenant(slug)
+            for name, (meter, period) in CAPS.items():
+                services.put_cap(name, tenant=slug, meter=meter, period=period, amount=CAP_AMOUNT)
+            keys.append((slug, services.create_key(role="spend", tenant=slug)[1]))
+            services.batch(slug, spends)
+    print(json.dumps(keys))
+
+
+if __name__ == "__main__":
+    os.environ["DJANGO_SETTINGS_MODULE"] = "spendcap.standalone.settings"
+    django.setup()
+    main(*map(int, sys.argv[1:]))
