@@ -1,19 +1,22 @@
 """CSV out and in."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from rest_framework.request import Request
 from typing_extensions import TypedDict
 
-from spendcap.api import answers
+from spendcap import services
+from spendcap.api import answers, wire
 from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import from_text
 from spendcap.api.reports import entries_for
+from spendcap.errors import InvalidError
 from spendcap.models import Tenant
 from spendcap.models.ledger import EntryKind
 from spendcap.reports import exports
+from spendcap.reports.changes import summary
 from spendcap.reports.usage import usage
 from spendcap.rules.fields import LabelSet, MeterName, Moment, Name
 from spendcap.rules.windows import Calendar
@@ -38,6 +41,29 @@ class UsageFileQuery(_Range, total=False):
     interval: Literal["minute", "hour", "day", "week", "month"]
     group_by: Name
     """Up to four of `tenant`, `model`, `kind` and `label.NAME`, with commas between."""
+
+
+@from_text
+class ImportQuery(TypedDict, total=False):
+    dry_run: bool
+    """Only say what would change."""
+
+
+class Change(TypedDict):
+    row: int
+    tenant: str
+    cap: str | None
+    before: dict[str, Any] | None
+    after: dict[str, Any]
+
+
+class Imported(TypedDict):
+    dry_run: bool
+    new_tenants: int
+    changed_tenants: int
+    new_caps: int
+    changed_caps: int
+    changes: list[Change]
 
 
 class _Export(Endpoint):
@@ -84,3 +110,16 @@ class CapsFile(_Export):
         tenant = self.whose()
         tenants = Tenant.objects.filter(pk=tenant.pk) if tenant else Tenant.objects.all()
         return self.file(exports.caps_csv(tenants), "caps")
+
+
+class AllCapsFile(CapsFile):
+    @route("admin", {200: Imported}, body=answers.Csv, query=ImportQuery)
+    def post(self, request: Request) -> HttpResponse:
+        """Import tenants and caps, all or nothing. A repeat changes nothing more."""
+        dry_run = self.query().get("dry_run", False)
+        if request._request.content_type == "multipart/form-data":
+            raise InvalidError("must be the file itself, as with curl --data-binary", field="body")
+        data = wire.read_bytes(request._request)
+        changes = services.import_caps(data, dry_run=dry_run, actor=self.caller.actor)
+        listed = [change._asdict() for change in changes]
+        return wire.answer({"dry_run": dry_run, **summary(changes), "changes": listed})

@@ -46,5 +46,5 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("csv", "tenants/{tenant}/caps.csv", files.CapsFile),
     ("csv", "entries.csv", files.EntriesFile),
     ("csv", "usage.csv", files.UsageFile),
-    ("csv", "caps.csv", files.CapsFile),
+    ("csv", "caps.csv", files.AllCapsFile),
 ]

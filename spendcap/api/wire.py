@@ -29,17 +29,22 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circular
 _decode = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal).decode
 
 
-def read_body(request: HttpRequest) -> Any:
-    """The body as JSON, whatever its Content-Type. An empty one is an empty object."""
+def read_bytes(request: HttpRequest) -> bytes:
     stream: Any = request
     if "HTTP_TRANSFER_ENCODING" in request.META and "wsgi.input" in request.META:
         # Django reads a chunked body as empty, which here would be a claim for nothing.
         if not request.META.get("wsgi.input_terminated"):
             raise InvalidError("needs a Content-Length on this server", field="body")
         stream = request.META["wsgi.input"]
-    raw = stream.read(MAX_BODY_BYTES + 1)
+    raw: bytes = stream.read(MAX_BODY_BYTES + 1)
     if len(raw) > MAX_BODY_BYTES:
         raise TooLargeError(f"body: must be at most {MAX_BODY_BYTES} bytes")
+    return raw
+
+
+def read_body(request: HttpRequest) -> Any:
+    """The body as JSON, whatever its Content-Type. An empty one is an empty object."""
+    raw = read_bytes(request)
     try:
         return _decode(raw.decode("utf-8-sig")) if raw else {}
     except RecursionError:

@@ -2,24 +2,29 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from io import StringIO
 from itertools import chain, islice
+from threading import BoundedSemaphore
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
+from spendcap.errors import UnavailableError
 from spendcap.models import Entry, Tenant
 from spendcap.reports.records import amount, moment
 from spendcap.reports.streaming import stream
 from spendcap.reports.usage import Usage
+from spendcap.rules.cap_files import CAP_COLUMNS, TENANT_COLUMNS
 from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
+from spendcap.rules.typed import write_number
 
 _ROWS_PER_CHUNK = 500
+# A long download keeps one of its process's threads, and claims must still find one.
+_long_downloads = BoundedSemaphore(2)
 
-_CAP = ("name", "meter", "amount", "period", "mode", "match", "per", "alert_at")
-_TENANT = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
 _ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimated", "priced_as")
 
 
@@ -27,9 +32,9 @@ def caps_csv(tenants: QuerySet[Tenant]) -> Iterator[str]:
     """A row for each of the tenants' own caps, and one for a tenant that has none."""
     rows = tenants.order_by("slug", "caps__name").values_list(
         *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
-        *(f"caps__{column}" for column in _CAP),
+        *(f"caps__{column}" for column in CAP_COLUMNS),
     )
-    return _csv(["tenant", *_CAP, *_TENANT], (_cap_row(*row) for row in stream(rows)))
+    return _csv(["tenant", *CAP_COLUMNS, *TENANT_COLUMNS], (_cap_row(*row) for row in stream(rows)))
 
 
 def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
@@ -59,16 +64,24 @@ def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[s
 
 def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> StreamingHttpResponse:
     """Without the byte-order mark, Excel does not read a file as UTF-8."""
-    # The query runs now, so that its failure is an error and not a short file.
-    first = "\ufeff" * bom + next(chunks)
-
-    def content() -> Iterator[str]:
-        yield first
-        yield from chunks
-
-    response = StreamingHttpResponse(content(), content_type="text/csv; charset=utf-8")
+    content = _content(chunks, "\ufeff" * bom)
+    next(content)
+    response = StreamingHttpResponse(content, content_type="text/csv; charset=utf-8")
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
+
+
+def _content(chunks: Iterator[str], mark: str) -> Iterator[str]:
+    """Its first step sends nothing, so that what fails there is an error and not a short file."""
+    with ExitStack() as stack:
+        start = list(islice(chunks, 2))
+        if len(start) > 1:
+            if not _long_downloads.acquire(blocking=False):
+                raise UnavailableError("too many long downloads are running", retry_after=10)
+            stack.callback(_long_downloads.release)
+        yield ""
+        yield mark + "".join(start)
+        yield from chunks
 
 
 def _csv(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
@@ -96,9 +109,7 @@ def _cap_cells(
     per: str,
     alert_at: list[int],
 ) -> list[object]:
-    limit = str(amount(units, meter))
-    if len(limit.partition(".")[2]) == 3:
-        limit += "0"  # 1.125 could be read as 1125
+    limit = write_number(amount(units, meter))
     percents = " ".join(map(str, alert_at))
     return [name, meter, limit, period, mode, labels_to_cell(match), per, percents]
 

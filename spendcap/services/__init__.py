@@ -5,6 +5,7 @@ Each call commits before it returns, so it cannot be made inside an atomic block
 
 from spendcap.services.caps import delete_cap, put_cap
 from spendcap.services.corrections import adjust, top_up
+from spendcap.services.imports import import_caps
 from spendcap.services.jobs import cancel_job, submit_job
 from spendcap.services.keys import create_key, revoke_key
 from spendcap.services.meters import put_meter
@@ -25,6 +26,7 @@ __all__ = [
     "delete_plan",
     "delete_price",
     "extend",
+    "import_caps",
     "put_cap",
     "put_meter",
     "put_plan",

@@ -17,12 +17,18 @@ def record(
     tenant: str = "",
 ) -> None:
     if before != after:
-        AuditEvent.objects.create(
-            actor=actor,
-            action="create" if before is None else "delete" if after is None else "change",
-            kind=kind,
-            subject=subject,
-            tenant=tenant,
-            before=before,
-            after=after,
-        )
+        event(actor, kind, subject, before, after, tenant=tenant).save()
+
+
+def event(
+    actor: str, kind: str, subject: str, before: Record | None, after: Record | None, *, tenant: str
+) -> AuditEvent:
+    return AuditEvent(
+        actor=actor,
+        action="create" if before is None else "delete" if after is None else "change",
+        kind=kind,
+        subject=subject,
+        tenant=tenant,
+        before=before,
+        after=after,
+    )

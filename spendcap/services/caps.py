@@ -18,7 +18,7 @@ from spendcap.services.locks import lock_shared_caps, lock_tenant, reaching_data
 from spendcap.services.plans import find_plan
 
 # A change to one of these changes what the cap counts.
-_SCOPE = ("meter", "period", "match", "per")
+SCOPE = ("meter", "period", "match", "per")
 
 
 class _Owner(NamedTuple):
@@ -49,7 +49,7 @@ def put_cap(
             raise InvalidError(f"{owner.name} already has {MAX_CAPS} caps, the most", field="name")
         cap = Cap(pk=old.pk if old else None, name=name, **owner.columns, **fields)
         cap.save()
-        if old and any(getattr(old, field) != fields[field] for field in _SCOPE):
+        if old and any(getattr(old, field) != fields[field] for field in SCOPE):
             cap.counters.all().delete()
         if not old and cap.tenant_id:  # the plan's cap of this name goes out of force
             Counter.objects.filter(tenant=cap.tenant_id, cap__name=name).delete()

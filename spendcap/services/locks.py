@@ -8,7 +8,7 @@ On SQLite, the write lock that BEGIN IMMEDIATE takes stands for all three.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -114,4 +114,26 @@ def lock_shared_caps(*, exclusive: bool) -> Iterator[None]:
         database = sql.Database()
         if database.postgres:
             database.one(f"SELECT {sql.EXCLUSIVE_LOCK if exclusive else sql.SHARED_LOCK}")
+        yield
+
+
+@contextmanager
+def lock_tenants(slugs: Iterable[str]) -> Iterator[None]:
+    """`lock_tenant` for those of these tenants that exist, taken in one order."""
+    with lock_shared_caps(exclusive=False):
+        tenants = Tenant.objects.select_for_update(no_key=True).filter(slug__in=list(slugs))
+        list(tenants.order_by("id").values("id"))
+        yield
+
+
+@contextmanager
+def lock_deliveries() -> Iterator[None]:
+    """A transaction in which nobody else writes to destinations or deliveries.
+
+    No claim takes this lock, and its holder takes none of the others.
+    """
+    with transaction():
+        database = sql.Database()
+        if database.postgres:
+            database.one(f"SELECT {sql.DELIVERIES_LOCK}")
         yield

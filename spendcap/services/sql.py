@@ -15,7 +15,7 @@ from django.db.models import JSONField, Model
 from django.utils import timezone
 from pydantic_core import to_json
 
-from spendcap.models import Alert, Cap, Claim, Counter, Entry, Refusal, TopUp
+from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, TopUp
 
 Row = dict[str, Any]
 Table = type[Model]
@@ -34,6 +34,7 @@ _PLANS = (
 )
 SHARED_LOCK = f"concat({_TIMEOUTS}, {_PLANS}, pg_advisory_xact_lock_shared({_LOCK_KEY}))"
 EXCLUSIVE_LOCK = f"concat({_TIMEOUTS}, pg_advisory_xact_lock({_LOCK_KEY}))"
+DELIVERIES_LOCK = f"concat({_TIMEOUTS}, pg_advisory_xact_lock({_LOCK_KEY + 1}))"
 ISOLATION = "current_setting('transaction_isolation')"
 
 _COUNTERS = "COALESCE(tenant_id, 0) IN (%(tenant)s, 0)"
@@ -70,6 +71,10 @@ _CONFLICTS: dict[Table, str] = {
     Refusal: "ON CONFLICT (tenant_id, minute, code, shadow, source, cap_name, value) "
     + _replace("meter", "cap", "spent", "held", "requested", "labels", "detail", "last_at")
     + ", count = spendcap_refusal.count + excluded.count",
+    # An import's rows. Claims wait for these too, and the ORM takes several times as long.
+    Cap: "ON CONFLICT (tenant_id, name) "
+    + _replace("meter", "amount", "period", "mode", "match", "per", "alert_at"),
+    AuditEvent: "",
 }
 
 FIND_KEY = """

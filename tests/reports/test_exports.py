@@ -122,3 +122,11 @@ def test_behind_a_pooler_the_cursor_lives_in_one_transaction(transactional_db, m
     assert cursors() == [(False,)]
     chunks.close()  # the reader hangs up
     assert (cursors(), connection.in_atomic_block) == ([], False)
+
+
+def test_long_downloads_leave_threads_for_claims(api, acme):
+    services.batch("acme", [{"op": "spend"}] * 600)
+    first, second, third = (api.get("/entries.csv") for _ in range(3))
+    assert (third.status_code, third["Retry-After"]) == (503, "10")
+    assert len(rows_of(api.get("/caps.csv"))) == 1  # a short one need not wait
+    assert len(rows_of(first)) == len(rows_of(second)) == len(rows_of(api.get("/entries.csv")))

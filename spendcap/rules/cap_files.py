@@ -1,0 +1,219 @@
+"""What a CSV file says about tenants and their caps. docs/csv.md gives the format."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from spendcap.errors import InvalidError, TooLargeError
+from spendcap.rules.amounts import USD, decimals_of, to_units
+from spendcap.rules.bodies import CapBody, TenantBody
+from spendcap.rules.cells import NO_PLAN, from_cell
+from spendcap.rules.fields import CapName, Slug, check
+from spendcap.rules.operations import with_model
+from spendcap.rules.sheets import Row, place, read_sheet, word
+from spendcap.rules.typed import read_number
+from spendcap.rules.windows import PERIODS, time_zones
+
+MAX_ERRORS = 20
+MAX_ROWS = 50_000
+
+REQUIRED = ("name", "meter", "amount", "period")
+CAP_COLUMNS = (*REQUIRED, "mode", "match", "per", "alert_at")
+TENANT_COLUMNS = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
+_HEADINGS = {
+    **{column: column for column in ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS, "notes")},
+    "cap_name": "name",
+    "timezone": "time_zone",
+    "note": "notes",
+    "comment": "notes",
+}
+_PERIODS = {
+    **{spelling: period for period in PERIODS for spelling in (period, f"per_{period}")},
+    "hourly": "hour",
+    "daily": "day",
+    "weekly": "week",
+    "monthly": "month",
+}
+_FLAGS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux", "falso"], False),
+}
+
+
+@dataclass
+class Stated:
+    """The model fields that the file gives one tenant or cap, and the first row that does."""
+
+    row: int
+    fields: dict[str, Any] = field(default_factory=dict)
+    caps: dict[str, "Stated"] = field(default_factory=dict)
+
+
+class Errors:
+    """Gathers what is wrong with a file, so that one try shows more than one mistake."""
+
+    def __init__(self) -> None:
+        self._found: list[InvalidError] = []
+
+    def add(self, row: int, column: str, reason: str) -> None:
+        self._found.append(InvalidError(reason, field=place(row, column)))
+        if len(self._found) == MAX_ERRORS:
+            self.raise_any()
+
+    @contextmanager
+    def in_row(self, row: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidError as error:
+            self.add(row, (error.field or "").partition(".")[0], error.reason)
+
+    def raise_any(self) -> None:
+        if self._found:
+            first, *others = self._found
+            raise InvalidError("\n".join([first.reason, *map(str, others)]), field=first.field)
+
+
+def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> dict[str, Stated]:
+    """Each tenant by its slug, or an InvalidError with a line for each mistake."""
+    columns, rows = read_sheet(data, _HEADINGS, "tenant")
+    missing = [column for column in REQUIRED if column not in columns]
+    if missing and not set(CAP_COLUMNS).isdisjoint(columns):
+        raise InvalidError(f"the header lacks the column {' and '.join(missing)}", field="file")
+    if not rows:
+        raise InvalidError("has no rows below its header", field="file")
+    if len(rows) > MAX_ROWS:
+        raise TooLargeError(f"file: must have at most {MAX_ROWS} rows")
+    tenants: dict[str, Stated] = {}
+    errors = Errors()
+    for row in rows:
+        with errors.in_row(row.number):
+            _take(row, tenants, meters, plans)
+    errors.raise_any()
+    return tenants
+
+
+def _take(
+    row: Row, tenants: dict[str, Stated], meters: Mapping[str, int], plans: list[str]
+) -> None:
+    cells = row.cells
+    if row.surplus:
+        reason = f"{row.surplus[:80]!r} has no heading; a cell that holds a comma needs quotes"
+        raise InvalidError(reason, field="past the last")
+    slug = check(Slug, _required(cells, "tenant"), field="tenant")
+    fields = _tenant_fields(cells, plans)
+    has_cap = any(cells.get(column) for column in CAP_COLUMNS)
+    if not (fields or has_cap):  # such as a footer, which must not become a tenant
+        raise InvalidError(f"the row says nothing about {slug!r}", field="tenant")
+    tenant = tenants.setdefault(slug, Stated(row.number))
+    for name, value in fields.items():
+        if tenant.fields.setdefault(name, value) != value:
+            column = "tenant_name" if name == "name" else name
+            raise InvalidError(f"differs from an earlier row for {slug}", field=column)
+    if has_cap:
+        name = check(CapName, _required(cells, "name"), field="name")
+        cap = Stated(row.number, _cap_fields(cells, meters))
+        earlier = tenant.caps.setdefault(name, cap)
+        if earlier.fields != cap.fields:
+            raise InvalidError(f"row {earlier.row} already gives {slug} this cap", field="name")
+
+
+def _tenant_fields(cells: Mapping[str, str], plans: list[str]) -> dict[str, Any]:
+    """An empty cell says nothing, since a tenant's fields need to stand on only one of its rows."""
+    readers: dict[str, Callable[[str], Any]] = {
+        "tenant_name": from_cell,
+        "time_zone": lambda text: _zones().get(text.lower().replace(" ", "_"), text),
+        "month_starts_on": lambda text: _whole(text, "month_starts_on"),
+        "plan": lambda text: _plan(text, plans),
+        "frozen": lambda text: _choice(text, _FLAGS, "frozen", "true or false"),
+        "archived": lambda text: _choice(text, _FLAGS, "archived", "true or false"),
+    }
+    fields = {
+        column.removeprefix("tenant_"): read(cells[column])
+        for column, read in readers.items()
+        if cells.get(column)
+    }
+    try:
+        return dict(check(TenantBody, fields))
+    except InvalidError as error:
+        column = "tenant_name" if error.field == "name" else error.field
+        raise InvalidError(error.reason, field=column) from None
+
+
+def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str, Any]:
+    """An empty cell means the default. Only an absent column keeps what a cap has."""
+    meter = _required(cells, "meter").lower()
+    meter = meter if meter in meters else word(meter)
+    places = decimals_of(meter, meters.__getitem__, field="meter")
+    amount = read_number(cells.get("amount", ""), field="amount", money=meter == USD)
+    fields = {
+        "meter": meter,
+        "amount": to_units(amount, places, field="amount"),
+        "period": _choice(_required(cells, "period"), _PERIODS, "period", ", ".join(PERIODS)),
+    }
+    readers: dict[str, Callable[[str], Any]] = {
+        "mode": lambda text: text.lower() or "enforce",
+        "match": _labels,
+        "per": lambda text: text or None,
+        "alert_at": _percentages,
+    }
+    fields |= {column: read(cells[column]) for column, read in readers.items() if column in cells}
+    check(CapBody, fields)
+    if "per" in fields:
+        fields["per"] = fields["per"] or ""
+    if "match" in fields:
+        fields["match"] = with_model(fields["match"], field="match")
+    return fields
+
+
+def _required(cells: Mapping[str, str], column: str) -> str:
+    if not cells.get(column):
+        raise InvalidError("is empty", field=column)
+    return cells[column]
+
+
+def _choice(text: str, choices: Mapping[str, Any], column: str, expected: str) -> Any:
+    if word(text) not in choices:
+        raise InvalidError(f"{text[:80]!r} is not one of: {expected}", field=column)
+    return choices[word(text)]
+
+
+def _whole(text: str, column: str) -> int:
+    return to_units(read_number(text, field=column, money=False), 0, field=column)
+
+
+def _plan(text: str, plans: list[str]) -> str | None:
+    if text.lower() == NO_PLAN:
+        return None
+    found = [text] if text in plans else [slug for slug in plans if slug.lower() == text.lower()]
+    if len(found) != 1:
+        raise InvalidError(f"there is no plan {text[:80]!r}; {NO_PLAN} means none", field="plan")
+    return found[0]
+
+
+def _labels(text: str) -> Any:
+    if text.startswith("{"):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise InvalidError("is not valid JSON", field="match") from None
+    pairs = [part.partition("=") for part in re.split("[,;\n]", text) if part.strip()]
+    labels = {key.strip(): value.strip() for key, _, value in pairs}
+    if len(labels) < len(pairs) or not all(labels.values()):
+        raise InvalidError("must name each label once, as in model=gpt-4o; team=a", field="match")
+    return labels
+
+
+def _percentages(text: str) -> list[int]:
+    percents = [_whole(part, "alert_at") for part in re.findall(r"[^\s,;|%\[\]]+", text)]
+    if re.search("[0-9],[0-9]", text) and percents != sorted(percents):  # 87,5 is one number
+        raise InvalidError("must be whole percentages, as in 50 80 100", field="alert_at")
+    return sorted(set(percents))
+
+
+@cache
+def _zones() -> dict[str, str]:
+    return {name.lower(): name for name in time_zones()}

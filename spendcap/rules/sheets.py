@@ -1,0 +1,106 @@
+"""A CSV file as a spreadsheet saves it, read into rows of named cells."""
+
+import csv
+import re
+from collections.abc import Iterator, Mapping
+from io import StringIO
+from itertools import count, pairwise
+from typing import NamedTuple
+
+from spendcap.errors import InvalidError, TooLargeError
+from spendcap.rules.limits import MAX_BODY_BYTES
+
+MAX_TITLE_LINES = 50
+
+_SAVE_AS = 'save it as "CSV UTF-8"'
+
+
+class Row(NamedTuple):
+    number: int  # as a spreadsheet numbers it
+    cells: dict[str, str]  # trimmed; a column that the row does not reach is left out
+    surplus: str  # what stands in a column that has no heading
+
+
+def word(text: str) -> str:
+    """`Time zone`, `time-zone` and `TIME_ZONE` are one word."""
+    return "_".join(re.findall(r"[^\s_-]+", text.lower()))
+
+
+def read_sheet(data: bytes, headings: Mapping[str, str], key: str) -> tuple[list[str], list[Row]]:
+    """The columns and the rows. `headings` gives the column that each accepted heading means.
+
+    The header is the first line that has the `key` column beside another.
+    """
+    lines = StringIO(_text(data), newline="")
+    number, delimiter, header = _find_header(lines, headings, key)
+    columns = [headings.get(word(cell), "") for cell in header]
+    for cell, column in zip(header, columns, strict=True):
+        if cell and not column:
+            known = ", ".join(dict.fromkeys(headings.values()))
+            raise InvalidError(f"is unknown; the columns are {known}", field=place(number, cell))
+        if column and columns.count(column) > 1:
+            raise InvalidError("appears twice", field=place(number, column))
+    rows = [
+        _row(number, columns, cells, delimiter)
+        for number, cells in _records(lines, delimiter, number + 1)
+        if any(cells) and cells != header and not (cells[0][:1] == "#" and not any(cells[1:]))
+    ]
+    return [column for column in columns if column], rows
+
+
+def place(row: int, column: str) -> str:
+    return f"row {row}, column {column[:80]}"
+
+
+def _text(data: bytes) -> str:
+    if len(data) > MAX_BODY_BYTES:
+        raise TooLargeError(f"file: must be at most {MAX_BODY_BYTES} bytes")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidError(f"line {line} is not UTF-8 text; {_SAVE_AS}", field="file") from None
+
+
+def _find_header(
+    lines: StringIO, headings: Mapping[str, str], key: str
+) -> tuple[int, str, list[str]]:
+    for number in range(1, MAX_TITLE_LINES + 2):
+        line = lines.readline()[: csv.field_size_limit()]
+        for delimiter in ",;\t|":
+            cells = [cell.strip() for cell in next(_reader([line], delimiter))]
+            found = {headings[word(cell)] for cell in cells if word(cell) in headings}
+            if key in found and len(found) > 1:
+                return number, delimiter, cells
+    raise InvalidError(
+        f"has no header row with `{key}` and its other columns; check the headings, and {_SAVE_AS}",
+        field="file",
+    )
+
+
+def _records(lines: StringIO, delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
+    reader = _reader(lines, delimiter)
+    for number in count(first):
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            reason = f"cannot be read ({error}); is a quote left open?"
+            raise InvalidError(reason, field=f"row {number}") from None
+        yield number, [cell.strip() for cell in cells]
+
+
+def _reader(lines: StringIO | list[str], delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
+def _row(number: int, columns: list[str], cells: list[str], delimiter: str) -> Row:
+    named = {column: cell for column, cell in zip(columns, cells, strict=False) if column}
+    unnamed = [cell for column, cell in zip(columns, cells, strict=False) if not column]
+    surplus = next(filter(None, [*unnamed, *cells[len(columns) :]]), "")
+    if not surplus and delimiter == "," and len(cells) > len(columns):
+        # An unquoted 1,50 pushes its cents into the next column, and an empty cell off the end.
+        halves = (b for a, b in pairwise(cells) if a[-1:].isdigit() and b[:1].isdigit())
+        surplus = next(halves, "")
+    return Row(number, named, surplus)

@@ -1,0 +1,183 @@
+"""Tenants and caps from a CSV file, all or nothing.
+
+`put_tenant` and `put_cap` for each row would hold the first tenant's lock for many seconds. Here
+the file is read before any lock is taken, and the changes are written in bulk.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy
+from typing import Any, TypeVar
+
+from django.db import IntegrityError
+from django.db.models import Model
+from django.utils import timezone
+
+from spendcap.errors import TooLargeError, UnavailableError
+from spendcap.models import AuditEvent, Cap, Counter, Plan, Tenant
+from spendcap.models.meters import all_meters
+from spendcap.reports import records
+from spendcap.reports.changes import Change
+from spendcap.rules.bodies import TenantBody
+from spendcap.rules.cap_files import Errors, Stated, read_cap_file
+from spendcap.rules.limits import MAX_CAPS
+from spendcap.services import audit, sql
+from spendcap.services.caps import SCOPE
+from spendcap.services.locks import lock_tenants, reaching_database
+
+M = TypeVar("M", bound=Model)
+
+# Claims wait while the changes are written, and give up after three seconds.
+MAX_CHANGES = 10_000
+
+
+@reaching_database()
+def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRAM) -> list[Change]:
+    """Create and change what the file states, delete nothing, and say what changed."""
+    plans = list(Plan.objects.values_list("slug", flat=True))
+    stated = read_cap_file(data, all_meters(), plans)
+    _check_spelling(stated)
+    changes = _Draft(stated).changes
+    if len(changes) > MAX_CHANGES:
+        reason = f"would make {len(changes)} changes, and the most is {MAX_CHANGES}; split it"
+        raise TooLargeError(f"file: {reason}")
+    if dry_run or not changes:
+        return changes
+    changing = {change.tenant: stated[change.tenant] for change in changes}
+    try:
+        with lock_tenants(changing):
+            draft = _Draft(changing)  # again, since the first was read without the locks
+            draft.write(actor)
+    except IntegrityError as error:
+        reason = "one of the file's tenants was created meanwhile; it is safe to retry"
+        raise UnavailableError(reason, retry_after=1) from error
+    return draft.changes
+
+
+class _Draft:
+    """The rows as the file would leave them."""
+
+    def __init__(self, stated: Mapping[str, Stated]) -> None:
+        self.changes: list[Change] = []
+        self._tenants: list[tuple[Tenant | None, Tenant]] = []
+        self._caps: list[tuple[Tenant, Cap | None, Cap]] = []
+        self._errors = Errors()
+        self._plans = {plan.slug: plan for plan in Plan.objects.all()}
+        self._default_plan = next((plan for plan in self._plans.values() if plan.default), None)
+        found = Tenant.objects.filter(slug__in=list(stated))
+        tenants = {tenant.slug: tenant for tenant in found.select_related("plan")}
+        caps: dict[int | None, dict[str, Cap]] = defaultdict(dict)
+        for cap in Cap.objects.filter(tenant__in=found).order_by():
+            caps[cap.tenant_id][cap.name] = cap
+        for slug, says in stated.items():
+            tenant = self._draft_tenant(slug, tenants.get(slug), says)
+            self._draft_caps(tenant, caps[tenant.pk], says.caps)
+        self._errors.raise_any()
+
+    def write(self, actor: str) -> None:
+        Tenant.objects.bulk_create(  # an upsert, since `bulk_update` is far slower
+            [new for _, new in self._tenants],
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=list(TenantBody.__annotations__),
+        )
+        self._delete_stale_counters()
+        database = sql.Database()
+        now = database.store_time(timezone.now())
+        events = (
+            audit.event(actor, each.kind, each.subject, each.before, each.after, tenant=each.tenant)
+            for each in self.changes
+        )
+        database.write(
+            {
+                Cap: [_row(new, tenant_id=tenant.pk) for tenant, _, new in self._caps],
+                AuditEvent: [_row(event, at=now) for event in events],
+            }
+        )
+
+    def _delete_stale_counters(self) -> None:
+        """Those that `put_tenant` and `put_cap` would delete, for the same reasons."""
+        changed = [(old, new) for old, new in self._tenants if old]
+        redrawn = [new.pk for old, new in changed if old.calendar != new.calendar]
+        moved = [new.pk for old, new in changed if old.plan_id != new.plan_id]
+        rescoped = [new.pk for _, old, new in self._caps if old and _scope(old) != _scope(new)]
+        added = {(tenant.pk, new.name) for tenant, old, new in self._caps if not old}
+        of_plans = Counter.objects.filter(cap__plan__isnull=False)
+        candidates = of_plans.filter(tenant__in={tenant for tenant, _ in added})
+        overridden = [
+            row[0]
+            for row in candidates.values_list("pk", "tenant", "cap__name")
+            if row[1:] in added
+        ]
+        Counter.objects.filter(tenant__in=redrawn).delete()
+        of_plans.filter(tenant__in=moved).delete()
+        Counter.objects.filter(cap__in=rescoped).delete()
+        Counter.objects.filter(pk__in=overridden).delete()
+
+    def _draft_tenant(self, slug: str, old: Tenant | None, says: Stated) -> Tenant:
+        fields = dict(says.fields)
+        if fields.get("plan"):
+            fields["plan"] = self._plans.get(fields["plan"])
+            if fields["plan"] is None:
+                self._errors.add(says.row, "plan", "was deleted meanwhile")
+        if old is None:
+            new = Tenant(slug=slug, **{"plan": self._default_plan, **fields})
+        elif (new := _with(old, fields)) is old:
+            return old
+        self._tenants.append((old, new))
+        before = records.tenant(old) if old else None
+        self.changes.append(Change(says.row, slug, None, before, records.tenant(new)))
+        return new
+
+    def _draft_caps(self, tenant: Tenant, have: dict[str, Cap], stated: dict[str, Stated]) -> None:
+        for row, reason in _near_misses(stated, have):
+            self._errors.add(row, "name", reason)
+        room = MAX_CAPS - len(have)
+        for name, says in stated.items():
+            old = have.get(name)
+            if old is None:
+                new = Cap(name=name, **says.fields)
+                if (room := room - 1) == -1:
+                    reason = f"tenant {tenant.slug} would have more than {MAX_CAPS} caps, the most"
+                    self._errors.add(says.row, "name", reason)
+            elif (new := _with(old, says.fields)) is old:
+                continue
+            self._caps.append((tenant, old, new))
+            before = records.cap(old) if old else None
+            self.changes.append(Change(says.row, tenant.slug, name, before, records.cap(new)))
+
+
+def _check_spelling(stated: Mapping[str, Stated]) -> None:
+    errors = Errors()
+    for row, reason in _near_misses(stated, Tenant.objects.values_list("slug", flat=True)):
+        errors.add(row, "tenant", reason)
+    errors.raise_any()
+
+
+def _near_misses(stated: Mapping[str, Stated], known: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """A spreadsheet capitalises what is typed. `Acme` would be new, and `acme` left as it was."""
+    names = set(known)
+    left_out = {name.lower(): name for name in names if name not in stated}
+    for name, says in stated.items():
+        if name not in names and (other := left_out.get(name.lower())):
+            yield says.row, f"{name!r} differs from the existing {other!r} only in letter case"
+
+
+def _with(row: M, fields: Mapping[str, Any]) -> M:
+    """A copy with these fields, or the row itself if it has them."""
+    if all(getattr(row, name) == value for name, value in fields.items()):
+        return row
+    changed = copy(row)
+    for name, value in fields.items():
+        setattr(changed, name, value)
+    return changed
+
+
+def _scope(cap: Cap) -> list[object]:
+    return [getattr(cap, name) for name in SCOPE]
+
+
+def _row(instance: Model, **columns: object) -> sql.Row:
+    return {
+        field.column: getattr(instance, field.attname) for field in instance._meta.fields
+    } | columns
