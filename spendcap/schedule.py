@@ -10,6 +10,8 @@ def _every(seconds: float, task: str) -> dict[str, Any]:
 
 BEAT_SCHEDULE = {
     **_every(2, "spendcap.expire_holds"),
+    **_every(5, "spendcap.fold_rollups"),
+    **_every(30, "spendcap.build_windows"),
     **_every(600, "spendcap.sweep"),
     **_every(2, "spendcap.resume_jobs"),
     **_every(600, "spendcap.delete_old_results"),

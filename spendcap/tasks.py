@@ -3,7 +3,7 @@
 from celery import shared_task
 
 from spendcap.jobs import runners
-from spendcap.services import job_queue, jobs, upkeep
+from spendcap.services import job_queue, jobs, rollups, upkeep
 
 
 @shared_task(name="spendcap.expire_holds", ignore_result=True)
@@ -29,3 +29,13 @@ def resume_jobs() -> None:
 @shared_task(name="spendcap.delete_old_results", ignore_result=True)
 def delete_old_results() -> None:
     jobs.delete_old_results()
+
+
+@shared_task(name="spendcap.fold_rollups", ignore_result=True)
+def fold_rollups() -> None:
+    rollups.fold(seconds=4)  # a backlog is worked off in turns, and never delays an expiry
+
+
+@shared_task(name="spendcap.build_windows", ignore_result=True)
+def build_windows() -> None:
+    upkeep.build_windows()

@@ -7,6 +7,7 @@ from spendcap.models.jobs import Job, JobInput, JobNote, JobResult
 from spendcap.models.keys import ApiKey
 from spendcap.models.ledger import Adjustment, Claim, Entry
 from spendcap.models.meters import Meter, Price
+from spendcap.models.rollups import Rollup, Watermark
 from spendcap.models.tenants import Plan, Tenant
 from spendcap.models.totals import Totals
 
@@ -29,7 +30,9 @@ __all__ = [
     "Plan",
     "Price",
     "Refusal",
+    "Rollup",
     "Tenant",
     "TopUp",
     "Totals",
+    "Watermark",
 ]

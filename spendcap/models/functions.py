@@ -8,7 +8,7 @@ from django.db.models import BigIntegerField, CharField, F, Func, Sum, Value
 from django.db.models.expressions import Combinable
 from django.utils import timezone
 
-_HALF = 2**32
+HALF = 2**32
 
 
 def database_now() -> datetime:
@@ -56,7 +56,7 @@ class Slot(Func):
 
 def exact_sum(name: str, amount: Combinable, **options: Any) -> dict[str, Sum]:
     """Aggregates for a sum that may pass 64 bits, where SQLite's own SUM fails."""
-    half = Value(_HALF, output_field=BigIntegerField())
+    half = Value(HALF, output_field=BigIntegerField())
     return {
         f"{name}_high": Sum(amount / half, default=0, **options),
         f"{name}_low": Sum(amount % half, default=0, **options),
@@ -64,4 +64,4 @@ def exact_sum(name: str, amount: Combinable, **options: Any) -> dict[str, Sum]:
 
 
 def read_sum(name: str, row: Any) -> int:
-    return int(row[f"{name}_high"]) * _HALF + int(row[f"{name}_low"])
+    return int(row[f"{name}_high"]) * HALF + int(row[f"{name}_low"])

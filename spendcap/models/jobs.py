@@ -50,6 +50,7 @@ class Job(Idempotent):
     class Meta:
         indexes = [
             models.Index(fields=["tenant", "created_at"], name="spendcap_job_recent"),
+            models.Index(fields=["created_at"], name="spendcap_job_newest"),
             models.Index(fields=["tenant", "turn_at"], name="spendcap_job_last_turn"),
             models.Index(fields=["state", "tenant", "created_at"], name="spendcap_job_line"),
             models.Index(

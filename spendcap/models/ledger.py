@@ -45,6 +45,15 @@ class Claim(Idempotent):
                 condition=Q(state="held"),
                 name="spendcap_claim_open",
             ),
+            # Ordinary claims are in neither, and so pay for neither.
+            *(
+                models.Index(
+                    fields=["tenant", "created_at"],
+                    condition=Q(**{mark: True}),
+                    name=f"spendcap_claim_{mark}",
+                )
+                for mark in ("overran", "unpriced")
+            ),
         ]
         constraints = [rule("claim_state", Q(state__in=STATES))]
 

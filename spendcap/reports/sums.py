@@ -1,10 +1,10 @@
 """What a cap's counters must be, summed from entries and open claims."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from django.db.models import BigIntegerField, F, Model, QuerySet, Value
+from django.db.models import BigIntegerField, F, Model, Q, QuerySet, Value
 from django.db.models.functions import Cast, NullIf
 from django.db.models.lookups import Exact
 
@@ -30,25 +30,30 @@ def window_sums(
     tenant_id: int | None, cap: Cap, window: Window, only: str | None = None
 ) -> dict[str, Sums]:
     """The sums for each `per` value, or for `only` that one. The shared one is always there."""
+    rows = Q() if cap.source == "platform" else Q(tenant_id=tenant_id)
+    if cap.per and only is not None:
+        rows &= Q(Exact(Member("labels", cap.per), only))
+    spent, held = sum_rows(cap, window, rows)
+    # One statement is one snapshot, so a settle that commits meanwhile is counted exactly once.
+    return _collect(spent.union(held, all=True))
+
+
+def sum_rows(cap: Cap, window: Window, only: Q, **groups: Any) -> Iterator[QuerySet[Any]]:
+    """The queries for what a cap counts as spent and as held, by `per` value and `groups`."""
     entries = Entry.objects.filter(meter=cap.meter, at__gte=window.start, at__lt=window.end)
     claims = Claim.objects.filter(
         state="held", created_at__gte=window.start, created_at__lt=window.end
     )
-    whose = {cap.per: only} if cap.per and only is not None else {}
     granted = Cast(NullIf(Member("granted", cap.meter), Value("")), BigIntegerField())
-
-    def by_value(rows: QuerySet[Any], amount: Any, column: str) -> Any:
-        if cap.source != "platform":
-            rows = rows.filter(tenant_id=tenant_id)
-        value = Member("labels", cap.per) if cap.per else Value(SHARED)
-        rows = with_labels(with_labels(rows, cap.match), whose)
-        return rows.values(column=Value(column), value=value).annotate(**exact_sum("sum", amount))
-
-    # One statement is one snapshot, so a settle that commits meanwhile is counted exactly once.
-    both = by_value(entries, F("amount"), "spent").union(
-        by_value(claims, granted, "held"), all=True
-    )
-    return _collect(both)
+    value = Member("labels", cap.per) if cap.per else Value(SHARED)
+    parts: list[tuple[QuerySet[Any], Any, str]] = [
+        (entries, F("amount"), "spent"),
+        (claims, granted, "held"),
+    ]
+    for rows, amount, column in parts:
+        rows = with_labels(rows.filter(only), cap.match)
+        grouped = rows.values(column=Value(column), value=value, **groups)
+        yield grouped.annotate(**exact_sum("sum", amount))
 
 
 def _collect(rows: Iterable[dict[str, Any]]) -> dict[str, Sums]:

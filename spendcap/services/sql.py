@@ -15,7 +15,8 @@ from django.db.models import JSONField, Model
 from django.utils import timezone
 from pydantic_core import to_json
 
-from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, TopUp
+from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
+from spendcap.models.rollups import HALVES
 
 Row = dict[str, Any]
 Table = type[Model]
@@ -75,7 +76,21 @@ _CONFLICTS: dict[Table, str] = {
     Cap: "ON CONFLICT (tenant_id, name) "
     + _replace("meter", "amount", "period", "mode", "match", "per", "alert_at"),
     AuditEvent: "",
+    # A fold brings only what its own entries add.
+    Rollup: "ON CONFLICT (tenant_id, meter, span, slot, model) DO UPDATE SET "
+    + ", ".join(f"{half} = spendcap_rollup.{half} + excluded.{half}" for half in HALVES),
 }
+
+# Other transactions that write entries. Each takes this lock before its first id, and keeps it
+# until its commit can be seen.
+ENTRY_WRITERS = """
+    SELECT ARRAY(
+        SELECT virtualtransaction FROM pg_locks
+        WHERE relation = 'spendcap_entry'::regclass AND mode = 'RowExclusiveLock'
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND pid IS DISTINCT FROM pg_backend_pid()
+    )
+"""
 
 FIND_KEY = """
     SELECT k.id, k.name, k.role, t.slug, k.expires_at <= %(now)s, k.last_used_at > %(lately)s

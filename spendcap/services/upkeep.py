@@ -7,12 +7,14 @@ from datetime import timedelta
 from spendcap.errors import SpendcapError
 from spendcap.models import Claim, Counter, Refusal, Tenant
 from spendcap.models.functions import database_now
+from spendcap.reports.standing import find_unbuilt
 from spendcap.services.book import Book
 from spendcap.services.locks import LockedTenant, lock_tenant
 
 logger = logging.getLogger(__name__)
 
 EXPIRIES_PER_COMMIT = 500
+BUILDS_PER_RUN = 1000
 KEEP_REFUSALS = timedelta(days=30)
 
 
@@ -35,6 +37,15 @@ def _expire(tenant: LockedTenant) -> int:
     count = book.expire_overdue(EXPIRIES_PER_COMMIT)
     book.write()
     return count
+
+
+def build_windows() -> None:
+    """Build the counters that a change of caps left missing, so that reports need not sum them."""
+    waiting = {each.tenant_id for each in find_unbuilt(None, database_now()) if each.active}
+    tenants = Tenant.objects.filter(pk__in=list(waiting)[:BUILDS_PER_RUN])
+    _for_each(
+        tenants.values_list("slug", flat=True), lambda tenant: len(Book(tenant).counters.caps)
+    )
 
 
 def sweep() -> None:

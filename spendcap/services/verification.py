@@ -1,4 +1,4 @@
-"""Recomputes every counter from entries and open claims."""
+"""Recomputes every counter and rollup from entries and open claims."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,11 +11,12 @@ from spendcap.reports.budget import caps_of
 from spendcap.reports.sums import Sums, window_sums
 from spendcap.rules.caps import SHARED, Cap
 from spendcap.rules.windows import Calendar, Window
+from spendcap.services import rollups
 from spendcap.services.locks import lock_platform, lock_shared_caps, lock_tenant
 
 
 def verify(*, repair: bool = False) -> list[str]:
-    """A sentence for each counter that is wrong. It is safe to run under traffic.
+    """A sentence for each counter or rollup that is wrong. It is safe to run under traffic.
 
     A repair deletes the counters of such a cap; the next claim builds them again.
     """
@@ -26,7 +27,7 @@ def verify(*, repair: bool = False) -> list[str]:
     for slug in list(counted.values_list("slug", flat=True)):
         with suppress(NotFoundError), lock_tenant(slug) as locked:  # it may be deleted meanwhile
             faults += _check(models.Tenant.objects.get(pk=locked.id), repair)
-    return faults
+    return faults + rollups.check(repair=repair)
 
 
 def _check(tenant: models.Tenant | None, repair: bool) -> Iterator[str]:

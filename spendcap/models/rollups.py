@@ -1,0 +1,55 @@
+"""Sums of entries, kept so that a report need not read them all. Derived, like counters."""
+
+from django.db import models
+
+from spendcap.models.base import choices
+
+ALL_TENANTS = 0
+QUARTER = "quarter"
+SPANS = (QUARTER, "day", "week", "month")
+HALVES = ("amount_high", "amount_low", "estimated_high", "estimated_low")
+
+
+class Rollup(models.Model):
+    """The entries up to the watermark, of one tenant and meter, in one span of UTC time.
+
+    No window of any zone splits a quarter of an hour, so those serve every calendar. Only a
+    tenant's quarters have a `model`. Sums may pass 64 bits, so each is kept in the two halves
+    of `functions.exact_sum`.
+    """
+
+    tenant_id = models.BigIntegerField()  # or ALL_TENANTS
+    meter = models.CharField(max_length=40)
+    span = models.CharField(max_length=7, choices=choices(SPANS))
+    slot = models.BigIntegerField()  # its start, in quarters of an hour since 1970
+    model = models.CharField(max_length=200, blank=True)
+    amount_high = models.BigIntegerField()
+    amount_low = models.BigIntegerField()
+    estimated_high = models.BigIntegerField()
+    estimated_low = models.BigIntegerField()
+
+    class Meta:
+        indexes = [
+            # Ranks the tenants from the index alone.
+            models.Index(
+                fields=["meter", "span", "slot", "tenant_id", "amount_high", "amount_low"],
+                name="spendcap_rollup_ranking",
+            )
+        ]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["tenant_id", "meter", "span", "slot", "model"], name="spendcap_rollup_once"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Rollup {self.pk}"
+
+
+class Watermark(models.Model):
+    """One row. The rollups hold every entry up to this id, and none after it."""
+
+    entry_id = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"Rolled up to entry {self.entry_id}"

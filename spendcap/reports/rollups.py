@@ -1,0 +1,170 @@
+"""Spend from the rollups, plus the entries past their watermark: exact, and never behind.
+
+Each report is one statement, and so one snapshot. An entry that is folded in meanwhile is
+counted once.
+"""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from django.db.models import BigIntegerField, F, FloatField, Q, QuerySet, Subquery, Sum, Value
+from django.db.models.functions import Cast, Coalesce
+
+from spendcap.models import Entry, Rollup, Watermark
+from spendcap.models.functions import HALF, Slot, exact_sum, read_sum
+from spendcap.models.rollups import ALL_TENANTS, HALVES, QUARTER
+from spendcap.reports.usage import MODEL
+from spendcap.rules.windows import LIFETIME, QUARTER_HOUR, Calendar, Window
+
+ENTRY_SLOT = Slot("at", QUARTER_HOUR.seconds)
+ENTRY_SUMS = {
+    **exact_sum("sum_amount", F("amount")),
+    **exact_sum("sum_estimated", F("amount"), filter=Q(estimated=True)),
+}
+WATERMARK = Coalesce(
+    Subquery(Watermark.objects.values("entry_id")[:1]), 0, output_field=BigIntegerField()
+)
+_ROLLUP_SUMS = {f"sum_{half}": Sum(half) for half in HALVES}
+_SLOTS_A_DAY = timedelta(days=1) // QUARTER_HOUR
+
+
+class Spend(NamedTuple):
+    amount: int = 0
+    estimated: int = 0  # the part of `amount` that nobody confirmed
+
+    @classmethod
+    def read(cls, row: dict[str, Any]) -> "Spend":
+        return cls(read_sum("sum_amount", row), read_sum("sum_estimated", row))
+
+    def plus(self, other: "Spend") -> "Spend":
+        return Spend(self.amount + other.amount, self.estimated + other.estimated)
+
+
+def slot_of(moment: datetime) -> int:
+    return (moment - LIFETIME.start) // QUARTER_HOUR
+
+
+def moment_of(slot: int) -> datetime:
+    return datetime.fromtimestamp(slot * QUARTER_HOUR.seconds, UTC)
+
+
+def watermark() -> int:
+    return Watermark.objects.values_list("entry_id", flat=True).first() or 0
+
+
+class Rollups:
+    """The reports for one page. Their windows begin and end on a quarter of an hour."""
+
+    def __init__(self) -> None:
+        self._folded = watermark()
+
+    def series(
+        self, tenant_ids: Collection[int], meter: str, edges: Sequence[datetime]
+    ) -> dict[int, list[Spend]]:
+        """Each tenant's spend between one edge and the next. ALL_TENANTS is an id too."""
+        slots = [slot_of(edge) for edge in edges]
+        span = QUARTER if any(slot % _SLOTS_A_DAY for slot in slots) else "day"
+        folded = Rollup.objects.filter(
+            tenant_id__in=tenant_ids, meter=meter, span=span, slot__gte=slots[0], slot__lt=slots[-1]
+        )
+        whose = None if ALL_TENANTS in tenant_ids else tenant_ids
+        tail = self._tail(whose, [meter], Window(edges[0], edges[-1]))
+        sums = {tenant_id: [Spend()] * (len(edges) - 1) for tenant_id in tenant_ids}
+        for row in _both(folded, tail, tenant=("tenant_id", F("tenant")), at=("slot", ENTRY_SLOT)):
+            bucket, spend = bisect_right(slots, row["by_at"]) - 1, Spend.read(row)
+            for tenant_id in (
+                {row["by_tenant"], ALL_TENANTS} if row["in_tail"] else [row["by_tenant"]]
+            ):
+                if tenant_id in sums:
+                    sums[tenant_id][bucket] = sums[tenant_id][bucket].plus(spend)
+        return sums
+
+    def by_model(
+        self, tenant_id: int, meters: Collection[str], window: Window
+    ) -> dict[str, dict[str, Spend]]:
+        """For each model, the spend on each meter. Spend with no model is under ""."""
+        folded = Rollup.objects.filter(
+            _within(QUARTER, window), tenant_id=tenant_id, meter__in=meters
+        )
+        tail = self._tail([tenant_id], meters, window)
+        sums: dict[str, dict[str, Spend]] = defaultdict(lambda: dict.fromkeys(meters, Spend()))
+        for row in _both(folded, tail, model=("model", MODEL), meter=("meter", F("meter"))):
+            model, meter = sums[row["by_model"]], row["by_meter"]
+            model[meter] = model[meter].plus(Spend.read(row))
+        return dict(sums)
+
+    def by_tenant(
+        self, tenant_ids: Collection[int] | None, meter: str, days: Window, now: datetime
+    ) -> dict[int, float]:
+        """Spend in whole UTC days, close enough to rank by. None stands for every tenant."""
+        # Nothing is spent in the future, so the month or week under way counts as a whole one.
+        end = days.end + timedelta(days=31) if days.end > now else days.end
+        tiles = reduce(or_, _tiles(Window(days.start, end), ("month", "week", "day")))
+        folded = Rollup.objects.filter(tiles, meter=meter)
+        if tenant_ids is not None:
+            folded = folded.filter(tenant_id__in=tenant_ids)
+        amount = Cast("amount_high", FloatField()) * HALF + Cast("amount_low", FloatField())
+        tail = self._tail(tenant_ids, [meter], days)
+        both = (
+            folded.values_list("tenant_id")
+            .annotate(sum=Sum(amount))
+            .union(
+                tail.values_list("tenant").annotate(sum=Sum(Cast("amount", FloatField()))), all=True
+            )
+        )
+        sums: dict[int, float] = defaultdict(float)
+        for tenant_id, part in both:
+            sums[tenant_id] += part
+        return sums
+
+    def _tail(
+        self, tenant_ids: Collection[int] | None, meters: Collection[str], window: Window
+    ) -> QuerySet[Entry]:
+        """The entries that are not folded in yet.
+
+        The subquery is the exact bound; the number tells the planner how few rows lie past it.
+        Tenant and time are hidden from their indexes, which would walk the folded entries too.
+        """
+        tail = Entry.objects.alias(slot=ENTRY_SLOT, whose=F("tenant") + 0).filter(
+            Q(pk__gt=WATERMARK),
+            pk__gt=self._folded,
+            meter__in=meters,
+            slot__gte=slot_of(window.start),
+            slot__lt=slot_of(window.end),
+        )
+        return tail if tenant_ids is None else tail.filter(whose__in=tenant_ids)
+
+
+def _both(folded: QuerySet[Rollup], tail: QuerySet[Entry], **groups: tuple[str, Any]) -> Any:
+    """Sums of the two, by groups that each name a rollup's column and an entry's."""
+    of_rollups = {f"by_{name}": F(column) for name, (column, _) in groups.items()}
+    of_entries = {f"by_{name}": column for name, (_, column) in groups.items()}
+    return (
+        folded.values(**of_rollups, in_tail=Value(False))
+        .annotate(**_ROLLUP_SUMS)
+        .union(tail.values(**of_entries, in_tail=Value(True)).annotate(**ENTRY_SUMS), all=True)
+    )
+
+
+def _within(span: str, window: Window) -> Q:
+    return Q(span=span, slot__gte=slot_of(window.start), slot__lt=slot_of(window.end))
+
+
+def _tiles(days: Window, spans: Sequence[str]) -> Iterator[Q]:
+    """Cover the days with the longest spans that fit, and what is left with shorter ones."""
+    if days.start >= days.end:
+        return
+    first = Calendar().window(spans[0], days.start)
+    start = first.start if first.start == days.start else first.end
+    end = Calendar().window(spans[0], days.end).start
+    if start < end:
+        yield _within(spans[0], Window(start, end))
+        yield from _tiles(Window(days.start, start), spans[1:])
+        yield from _tiles(Window(end, days.end), spans[1:])
+    else:
+        yield from _tiles(days, spans[1:])
