@@ -20,7 +20,7 @@ ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SPENDCAP_ALLOWED_
 INSTALLED_APPS = [
     "spendcap",
     "spendcap.standalone",
-    "django.contrib.admin",
+    "spendcap.standalone.admin_site.SiteConfig",  # django.contrib.admin, with our site
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.messages",

@@ -1,0 +1,43 @@
+"""The stand-alone project's admin site. A host project keeps its own."""
+
+from typing import Any
+
+from django.contrib import admin
+from django.contrib.admin.apps import AdminConfig
+from django.http import HttpRequest
+
+_SECTIONS = {
+    "Caps": ["Tenant", "Plan", "PlatformCap", "TopUp", "Adjustment"],
+    "Access": ["ApiKey", "User", "Group"],
+    "Set-up": ["Price", "Meter", "Webhook", "AlertChannel"],
+    "Records": ["Claim", "Entry", "Refusal", "Job", "Alert", "Counter", "AuditEvent"],
+}
+
+
+class Site(admin.AdminSite):
+    site_header = site_title = "spendcap"
+    index_title = "Admin"
+
+    def get_app_list(self, request: HttpRequest, app_label: str | None = None) -> list[Any]:
+        """Models by what they are for, most used first, rather than by app and alphabet."""
+        apps = super().get_app_list(request, app_label)
+        left = {model["object_name"]: model for app in apps for model in app["models"]}
+        sections = {
+            title: [left.pop(name) for name in names if name in left]
+            for title, names in _SECTIONS.items()
+        }
+        sections["Records"] += left.values()
+        return [
+            {
+                "name": title,
+                "app_label": title.lower(),
+                "app_url": models[0]["admin_url"] or models[0]["add_url"],
+                "models": models,
+            }
+            for title, models in sections.items()
+            if models
+        ]
+
+
+class SiteConfig(AdminConfig):
+    default_site = "spendcap.standalone.admin_site.Site"
