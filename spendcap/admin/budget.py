@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from django.utils import timezone
+
 from spendcap.admin import display
 from spendcap.models import Counter, Tenant
 from spendcap.reports.budget import budget_lines
@@ -29,16 +31,22 @@ def _fullest(tenant: Tenant, line: Line) -> Line:
     return next((each for each in lines if each.cap.id == cap.id), line)
 
 
-def figures(lines: Sequence[Line]) -> list[dict[str, Any]]:
+def figures(lines: Sequence[Line], time_zone: str = "UTC") -> list[dict[str, Any]]:
     """The rows of `budget.html`."""
-    return [
-        line.describe(lambda units, meter=line.cap.meter: display.amount(units, meter))  # type: ignore[misc]
-        | {
-            "rule": display.cap(line.cap),
-            "whose": display.labels({line.cap.per: line.value}) if line.value else "",
-            "is_topped_up": bool(line.topped_up),
-            "percent": 100 - 100 * line.remaining // line.limit if line.limit else 100,
-            "resets_at": display.moment(line.resets_at),
-        }
-        for line in lines
-    ]
+    with timezone.override(time_zone):
+        return [_row(line) for line in lines]
+
+
+def _row(line: Line) -> dict[str, Any]:
+    cap, limit = line.cap, line.limit
+    amounts = {"Spent": line.spent, "Held": line.held, "Remaining": line.remaining}
+    return {
+        "name": cap.name,
+        "source": cap.source,
+        "rule": display.cap(cap),
+        "whose": display.labels({cap.per: line.value}) if line.value else "",
+        "topped_up": display.amount(line.topped_up, cap.meter) if line.topped_up else "",
+        "figures": {label: display.figure(units, cap.meter) for label, units in amounts.items()},
+        "percent": 100 * (limit - line.remaining) // limit if limit else 100,
+        "resets_at": display.moment(line.resets_at, "%Y-%m-%d %H:%M %Z"),
+    }

@@ -8,6 +8,7 @@ from django.contrib import admin
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
+from spendcap.dashboard.figures import natural
 from spendcap.reports import records
 from spendcap.rules.amounts import USD, Labels, Units
 from spendcap.rules.caps import Cap
@@ -24,6 +25,11 @@ def amount(units: int, meter: str) -> str:
     return f"{sign}{int(whole):,}.{fraction}".removesuffix(".")
 
 
+def figure(units: int, meter: str) -> str:
+    """A running total as the dashboard rounds it, with the exact one as its tooltip."""
+    return format_html('<span title="{}">{}</span>', amount(units, meter), natural(units, meter))
+
+
 def quantity(units: int, meter: str) -> str:
     return amount(units, meter) if meter == USD else f"{amount(units, meter)} {meter}"
 
@@ -37,8 +43,8 @@ def labels(pairs: Labels) -> str:
     return ", ".join(f"{key}={value}" for key, value in pairs.items())
 
 
-def moment(value: datetime | None) -> str:
-    return f"{timezone.localtime(value):%Y-%m-%d %H:%M:%S %Z}" if value else ""
+def moment(value: datetime | None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    return timezone.localtime(value).strftime(form) if value else ""
 
 
 def cap(rule: Cap) -> str:

@@ -92,6 +92,12 @@ class PlatformCapForm(CapForm):
     together = CapForm.together - {"per"}
 
 
+def _live(name: str) -> Any:
+    return display.column(
+        name, lambda cap: cap.line and display.figure(getattr(cap.line, name), cap.meter)
+    )
+
+
 @admin.register(PlatformCap)
 class PlatformCapAdmin(ServiceAdmin):
     about = (
@@ -107,9 +113,7 @@ class PlatformCapAdmin(ServiceAdmin):
     list_display = ["name", "rule", "spent_now", "held_now", "remaining_now"]
 
     rule = display.column("cap", lambda cap: display.cap(cap.as_rule()))
-    spent_now = display.amount_column("spent", "spent")
-    held_now = display.amount_column("held", "held")
-    remaining_now = display.amount_column("remaining", "remaining")
+    spent_now, held_now, remaining_now = _live("spent"), _live("held"), _live("remaining")
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cap]:
         return super().get_queryset(request).filter(PLATFORM)
@@ -118,8 +122,7 @@ class PlatformCapAdmin(ServiceAdmin):
         changelist = super().get_changelist_instance(request)
         lines = {line.cap.id: line for line in budget_lines(None)}
         for cap in changelist.result_list:
-            for figure in ("spent", "held", "remaining"):
-                setattr(cap, figure, getattr(lines.get(cap.pk), figure, None))
+            vars(cap)["line"] = lines.get(cap.pk)
         return changelist
 
     def links(self, request: HttpRequest, obj: Cap) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.http import HttpRequest
 
@@ -31,6 +32,7 @@ class MeterAdmin(AddOnlyAdmin):
 
 
 class PriceForm(ServiceForm):
+    provider = forms.CharField(required=False, empty_value=None, widget=text_input("any"))
     input = DollarsField(widget=text_input("such as 2.50"))
     output = DollarsField(widget=text_input("such as 10"))
     cache_read = DollarsField(required=False, widget=text_input("the same as input"))

@@ -42,7 +42,7 @@ def _member_names(tenant: Tenant) -> list[str]:
 
 class TenantForm(ServiceForm):
     plan = forms.ChoiceField(
-        required=False, help_text="Its caps apply too, but for those that a cap below replaces."
+        required=False, help_text="The plan's caps apply too, unless a cap below replaces them."
     )
     time_zone = forms.ChoiceField(
         choices=lambda: choices(["UTC", *sorted(time_zones() - {"UTC"})]),
@@ -214,7 +214,7 @@ class TenantAdmin(ServiceAdmin):
         if (tenant := context["original"]) and may_see_caps(request):
             lines = budget.tenant_lines(tenant, platform=bool(self.url(request, "platformcap")))
             context["budget"] = {
-                "lines": budget.figures(lines),
+                "lines": budget.figures(lines, tenant.time_zone),
                 "top_up": self.url(request, "topup", "add", tenant=tenant.pk),
             }
         return super().render_change_form(request, context, *args, **kwargs)

@@ -2,6 +2,7 @@
 
 from html.parser import HTMLParser
 
+from django.contrib import admin
 from django.contrib.auth.models import Permission, User
 from django.test import Client
 
@@ -97,10 +98,14 @@ class Staff:
         return self.open(f"{row._meta.model_name}/{row.pk}/{view}/")
 
     def act(self, action, *rows):
-        url = f"/admin/spendcap/{rows[0]._meta.model_name}/?status=all"
-        url = url if rows[0]._meta.model_name == "tenant" else url.partition("?")[0]
+        model = rows[0]._meta.model_name
+        url = f"/admin/spendcap/{model}/{'?status=all' if model == 'tenant' else ''}"
         data = {"action": action, "index": 0, "_selected_action": [row.pk for row in rows]}
         return Page(self.client, url, self.client.post(url, data, follow=True))
+
+
+def our_models():
+    return [model for model in admin.site._registry if model._meta.app_label == "spendcap"]
 
 
 def row(index=0, **fields):

@@ -122,9 +122,9 @@ def test_every_cap_in_force_shows_live_figures(ada):
     spend("2.5", labels={"user": "bo"})
     claim("0.000042", labels={"user": "bo"})
     text = ada.edit(acme).text
-    assert "of plan, from the plan $3.50 $0.000042 $1,996.499958" in text
-    assert "ceiling, from the platform $3.50 $0.000042 $8,996.499958" in text
-    assert "each; user=bo has spent most $2.50 $0.000042 $7.499958" in text
+    assert "of plan, from the plan $3.50 $0.000042 $1,996.50" in text
+    assert "ceiling, from the platform $3.50 $0.000042 $8,996.50" in text
+    assert "each; user=bo has spent most $2.50 $0.000042 $7.50" in text
     acme.counters.all().delete()
     assert ada.edit(acme).text == text
 
@@ -161,7 +161,8 @@ def test_a_tenant_with_history_is_archived_without_loading_its_ledger(ada, acme)
     spend("1")
     with CaptureQueriesContext(connection) as queries:
         assert ada.edit(acme, "delete").save().saved
-    ledger = [q["sql"] for q in queries if "spendcap_claim" in q["sql"] or "_entry" in q["sql"]]
+    statements = [query["sql"] for query in queries if query["sql"]]  # raw SQL has no text here
+    ledger = [sql for sql in statements if "spendcap_claim" in sql or "spendcap_entry" in sql]
     assert ledger
     assert all(sql.endswith("LIMIT 1") for sql in ledger)
     assert Tenant.objects.get().archived
