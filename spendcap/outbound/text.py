@@ -1,6 +1,5 @@
 """A body as readable text, and the links in it."""
 
-import io
 import re
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
@@ -34,23 +33,32 @@ def read(body: bytes, content_type: str) -> Document:
     media_type = content_type.partition(";")[0].strip().lower() or "text/plain"
     if not (media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)):
         return Document()
-    text = html_to_unicode(content_type, body)[1].replace("\0", "")  # PostgreSQL stores no NUL
-    return _Reader().read(text) if media_type in _HTML else Document(text)
+    if media_type in _HTML:
+        return _Reader(_decode(body, content_type)).document()
+    return Document(_decode(body, content_type))
+
+
+def _decode(body: bytes, content_type: str) -> str:
+    return html_to_unicode(content_type, body)[1].replace("\0", "")  # PostgreSQL stores no NUL
 
 
 class _Reader(HTMLParser):
     """Builds no tree: an HTML5 tree builder needs 800 MB for 20 kB of misnested formatting tags."""
 
-    def __init__(self) -> None:
+    def __init__(self, html: str) -> None:
         super().__init__()
-        self._text = io.StringIO()
-        self._line = io.StringIO()
+        self._text = bytearray(b"\n")  # UTF-8: one emoji would make a str four times as large
         self._links: dict[str, None] = {}
         self._base = ""
         self._unseen = ""  # the element whose end we are waiting for
         self._in_pre = False
+        self._parse(html)
 
-    def read(self, html: str) -> Document:
+    def document(self) -> Document:
+        self._text = self._text.strip()
+        return Document(self._text.decode(), list(self._links), self._base)
+
+    def _parse(self, html: str) -> None:
         html = re.sub(r"&#[0-9]{100,}", "&#0", html)  # the parser raises on too many digits
         for start in range(0, len(html), _PIECE):
             self.feed(html[start : start + _PIECE])
@@ -59,8 +67,6 @@ class _Reader(HTMLParser):
             if len(self.rawdata) > 2 * _PIECE:
                 self.rawdata = self.rawdata[:1024] + self.rawdata[-1024:]
         self.feed("\n")  # flushes the last text, and unlike close() drops a tag that was cut
-        self._end_line()
-        return Document(self._text.getvalue().rstrip(), list(self._links), self._base)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if self._unseen or tag in _UNSEEN:
@@ -82,28 +88,24 @@ class _Reader(HTMLParser):
             self._in_pre &= tag != "pre"
 
     def handle_data(self, data: str) -> None:
-        if not self._unseen:
-            self._line.write(data)
+        if self._unseen:
+            return
+        if not self._in_pre:
+            data = re.sub(r"\s+", " ", data)
+            if self._text[-1:].isspace():
+                data = data.removeprefix(" ")
+        elif self.lasttag == "pre" and self._text.endswith(b"\n"):
+            data = data.lstrip("\r\n")
+        self._text += data.encode()
 
     def parse_marked_section(self, i: int, report: int = 1) -> int:
         # `<![anything>` is a comment in HTML; older Pythons raise AssertionError on it.
         return self.parse_bogus_comment(i)
 
     def _separate(self, tag: str) -> None:
-        if tag in _BLOCKS:
-            self._end_line()
+        if tag in _BLOCKS and not self._text.endswith(b"\n"):
+            if self._text.endswith(b" "):
+                self._text.pop()
+            self._text += b"\n"
         elif tag in _CELLS:
-            self._line.write(" ")
-
-    def _end_line(self) -> None:
-        line, self._line = self._line.getvalue(), io.StringIO()
-        if line := line.strip("\r\n") if self._in_pre else _collapsed(line):
-            self._text.write(line + "\n")
-
-
-def _collapsed(line: str) -> str:
-    """`line` with each run of white space made one space, without a list of all its words."""
-    line = line.translate(dict.fromkeys(b"\t\n\f\r", " ")).strip()
-    while "  " in line:
-        line = line.replace("  ", " ")
-    return line
+            self.handle_data(" ")
