@@ -19,7 +19,12 @@ from tests.harness.install import Install, wait_for
 from tests.outbound.site import Site
 
 # One emoji makes Python keep four bytes for every character of a text.
-FILLINGS = {"zeros": b"\0", "words": b"word ", "tags": b"<p>x", "emoji": b"a" * 1020 + "🙂".encode()}
+FILLINGS = {
+    "zeros": b"\0",
+    "words": b"word ",
+    "tags": b"<p>x",
+    "emoji": b"a" * 1020 + "🙂".encode(),
+}
 LIMITS = {"default": {}, "1 GiB": {"total_bytes": 2**30, "total_seconds": 600}}
 
 

@@ -85,7 +85,9 @@ def test_the_deadline(site):
     [({}, "total_bytes", 2 * 2**20), ({"total_bytes": 2**30}, "page_bytes", MAX_PAGE_BYTES)],
 )
 def test_a_gzip_bomb_is_cut(site, limits, reason, size):
-    job = run("fetch", urls=[site.bomb("/")], **limits)
+    job = run("fetch", urls=[site.bomb("/", b"abcdefg.")], **limits)
+    text = results(job)[0]["text"]
+    assert (len(text), text.count("abcdefg.")) == (size, size // 8)
     assert (ending(job), job.spent["bytes"]) == (("succeeded", reason, True), size)
 
 

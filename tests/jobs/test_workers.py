@@ -1,5 +1,6 @@
 """Real Celery workers: on Redis if REDIS_URL is set, and else on the file broker."""
 
+import os
 import signal
 import subprocess
 from contextlib import suppress
@@ -20,15 +21,8 @@ def reaching(judge):
         "SPENDCAP_ALLOWED_NETWORKS": "127.0.0.1/32",
         "SPENDCAP_JUDGE_URL": judge.url,
         "SPENDCAP_JUDGE_KEY": judge.key,
-        "SPENDCAP_WEB_WORKERS": "1",
         "SPENDCAP_JOB_WORKERS": "2",
     }
-
-
-def start(api, **body):
-    answer = api.post("/tenants/acme/jobs", json=body, timeout=10)
-    assert answer.status_code == 202, answer.text
-    return answer.json()["id"]
 
 
 def finished(api, job_id):
@@ -39,18 +33,21 @@ def finished(api, job_id):
     return wait_for(ended, "the job")
 
 
-def test_the_servers_tallies_equal_the_ledgers(install, site, judge):
-    server = install.serve(**reaching(judge), SPENDCAP_LOG_LEVEL="DEBUG")
-    api = server.api(install.key())
-    api.put("/tenants/acme")
+def test_the_servers_tallies_equal_the_ledgers(shared_install, acme, api, site, judge):
+    """No beat runs here, so each job is started by its own message."""
+    broker = {name: os.environ[name] for name in ("SPENDCAP_DATA_DIR", "SPENDCAP_REDIS_PREFIX")}
+    worker = shared_install.serve("worker", **reaching(judge), **broker, SPENDCAP_LOG_LEVEL="DEBUG")
     site.redirect("/old", site.page("/big", "x" * 200_000, content_encoding="gzip"))
     judge.fail(529, retry_after=0)
     judge.garble()
 
-    fetch = start(api, kind="fetch", urls=[site.url + "/old"])
-    crawl = finished(api, start(api, kind="crawl", urls=[site.tree(9)]))
-    judging = start(api, kind="judge", questions=QUESTIONS, pages_of=crawl["id"])
-    ends = [finished(api, job)["stop_reason"] for job in (fetch, crawl["id"], judging)]
+    def start(**body):
+        return api.post("/tenants/acme/jobs", body).json()["id"]
+
+    fetch = start(kind="fetch", urls=[site.url + "/old"])
+    crawl = finished(api, start(kind="crawl", urls=[site.tree(9)]))["id"]
+    judging = start(kind="judge", questions=QUESTIONS, pages_of=crawl)
+    ends = [finished(api, job)["stop_reason"] for job in (fetch, crawl, judging)]
 
     assert (ends, len(site.requests), judge.requests) == (["completed"] * 3, 12, 11)
     usage = api.get("/tenants/acme/usage").json()["results"]
@@ -60,7 +57,7 @@ def test_the_servers_tallies_equal_the_ledgers(install, site, judge):
         "bytes": site.bytes,
         "usd": judge.input_tokens * Decimal("0.000000042"),
     }
-    assert judge.key not in server.output
+    assert ("run_job" in worker.output, judge.key in worker.output) == (True, False)
 
 
 def test_jobs_resume_after_kill_9_and_repeat_no_finished_work(shared_install, acme, site, judge):
@@ -124,11 +121,12 @@ def test_jobs_are_accepted_while_redis_is_out_and_run_when_it_is_back(
     tmp_path, broker, site, judge
 ):
     with Install(tmp_path, REDIS_URL=f"redis://127.0.0.1:{broker.port}") as install:
-        api = install.serve("web").api(install.key())
+        api = install.serve("web", SPENDCAP_WEB_WORKERS="1").api(install.key())
         api.put("/tenants/acme")
 
         def fetch(path):
-            return start(api, kind="fetch", urls=[site.page(path)])
+            body = {"kind": "fetch", "urls": [site.page(path)]}
+            return api.post("/tenants/acme/jobs", json=body).raise_for_status().json()["id"]
 
         job = fetch("/emptied")
         wait_for(lambda: broker.ask("DBSIZE"), "the message")
