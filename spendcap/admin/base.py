@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from django.contrib import admin, messages
+from django.contrib.admin.exceptions import NotRegistered
 from django.contrib.admin.utils import unquote
+from django.contrib.admin.widgets import RelatedFieldWidgetWrapper
 from django.core.exceptions import PermissionDenied
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
@@ -51,7 +53,10 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     def url(self, request: HttpRequest, model: str, view: str = "changelist", **query: Any) -> str:
         """The list or "add" page of one of our models, or "" if this user may not open it."""
-        other = self.admin_site.get_model_admin(self.opts.app_config.get_model(model))
+        try:
+            other = self.admin_site.get_model_admin(self.opts.app_config.get_model(model))
+        except NotRegistered:  # by a host that wants fewer pages
+            return ""
         allowed = other.has_add_permission if view == "add" else other.has_view_permission
         if not allowed(request):
             return ""
@@ -71,6 +76,12 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         if obj and self.view_fields and not self.has_change_permission(request, obj):
             return [(None, {"fields": self.view_fields})]
         return super().get_fieldsets(request, obj)
+
+    def formfield_for_dbfield(self, db_field: Any, request: HttpRequest, **kwargs: Any) -> Any:
+        field: Any = super().formfield_for_dbfield(db_field, request, **kwargs)
+        if field and isinstance(field.widget, RelatedFieldWidgetWrapper):
+            field.widget = field.widget.widget  # no buttons that edit or delete the chosen tenant
+        return field
 
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         actions = super().get_actions(request)

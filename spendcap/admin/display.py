@@ -10,7 +10,7 @@ from django.utils.html import format_html, format_html_join
 
 from spendcap.dashboard.figures import natural
 from spendcap.reports import records
-from spendcap.rules.amounts import USD, Labels, Units
+from spendcap.rules.amounts import BUILT_IN_METERS, USD, Labels, Units
 from spendcap.rules.caps import Cap
 
 Column = Callable[[Any], Any]
@@ -31,12 +31,14 @@ def figure(units: int, meter: str) -> str:
 
 
 def quantity(units: int, meter: str) -> str:
-    return amount(units, meter) if meter == USD else f"{amount(units, meter)} {meter}"
+    unit = meter.removesuffix("s") if units == 1 and meter in BUILT_IN_METERS else meter
+    return amount(units, meter) if meter == USD else f"{amount(units, meter)} {unit}"
 
 
 def quantities(units: Units | None) -> str:
     dollars_first = sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
-    return "; ".join(quantity(each, meter) for meter, each in dollars_first)
+    lines = ([quantity(each, meter)] for meter, each in dollars_first)
+    return format_html_join("", '<div class="spendcap-number">{}</div>', lines)
 
 
 def labels(pairs: Labels) -> str:
@@ -59,7 +61,9 @@ def cap(rule: Cap) -> str:
 
 
 def caps(rules: Iterable[Cap]) -> str:
-    return format_html_join("", "<div>{}</div>", ([cap(rule)] for rule in rules))
+    return format_html_join(
+        "", '<div class="spendcap-cap">{}</div>', ([cap(rule)] for rule in rules)
+    )
 
 
 def badge(text: str, tone: str = "") -> str:

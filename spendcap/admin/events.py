@@ -43,6 +43,8 @@ class RefusalAdmin(LongListAdmin):
 
 
 class AuditTenantFilter(TenantFilter):
+    example = "slug"
+
     def narrow(self, rows: QuerySet[AuditEvent], text: str) -> QuerySet[AuditEvent]:
         return rows.filter(tenant=text)  # it may have been deleted since
 
@@ -94,7 +96,7 @@ class AuditEventAdmin(LongListAdmin):
             names = (name for name in after if before.get(name) != after[name])
             rows = [(name, f"{_plain(before.get(name))} → {_plain(after[name])}") for name in names]
         else:
-            stated = (before or after).items()
+            stated = [item for item in (before or after).items() if item[0] != "created_at"]
             rows = [
                 (name, _plain(value))
                 for name, value in stated

@@ -88,14 +88,14 @@ class TypedFilter(admin.SimpleListFilter):
 
 class TenantFilter(TypedFilter):
     title = parameter_name = "tenant"
-    example = "slug"
+    example = "slug or name"
 
     def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
         # Looked up first, so that the database can plan for this very tenant.
-        tenant = Tenant.objects.filter(slug=text).first()
-        if tenant is None:
-            raise InvalidError("no tenant has this slug")
-        return rows.filter(tenant=tenant)
+        found = Tenant.objects.filter(slug=text) or Tenant.objects.filter(name__iexact=text)
+        if not found:
+            raise InvalidError("no tenant has this slug or name")
+        return rows.filter(tenant__in=list(found))
 
 
 class LabelFilter(TypedFilter):

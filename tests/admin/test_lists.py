@@ -79,13 +79,14 @@ def test_a_long_list_is_counted_only_a_little_way_ahead(ada, acme):
 
 
 def test_filters_narrow_and_keep_each_other(ada, acme):
-    services.put_tenant("other")
+    services.put_tenant("other", name="Other Co")
     spend("1.25", labels={"user": "al"})
     spend("2.25", labels={"user": "bo"})
     spend("3.25", "other", labels={"user": "al"})
     page = ada.open("entry/?tenant=acme&label=user%3Dal&meter=usd")
     assert [entry.amount for entry in page.response.context["cl"].result_list] == [1_250_000_000]
     assert "$1.25" in page.text
+    assert "$3.25" in ada.open("entry/?tenant=other+co").text
     assert page.html.count('type="hidden" name="meter" value="usd"') == 2
 
 

@@ -35,8 +35,10 @@ django.setup()
 from django.contrib import admin
 from django.core.management import call_command
 from django.urls import path
+from spendcap.models import Claim
 from tests.admin.pages import Staff, row
 
+admin.site.unregister(Claim)
 urlpatterns = [path("admin/", admin.site.urls)]
 call_command("migrate", verbosity=0)
 ada = Staff()

@@ -7,6 +7,7 @@ from spendcap import services
 from spendcap.errors import TenantFrozenError
 from spendcap.models import AuditEvent, Cap, Tenant
 from spendcap.reports import records
+from spendcap.rules.limits import MAX_CAPS
 from tests.admin.pages import row
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
@@ -88,6 +89,14 @@ def test_caps_are_added_renamed_and_deleted_in_one_save(ada, acme):
     page = ada.edit(acme).add_row()
     assert page.save(row(0, DELETE="on") | row(1, name="c") | row(2, name="a", amount="3")).saved
     assert caps() == {"a": "3", "c": "2"}
+
+
+def test_the_most_caps_fit_in_djangos_limit_on_fields(ada, acme):
+    for number in range(MAX_CAPS):
+        dollar_cap(1, name=f"cap {number}")
+    every = {f"caps-{index}-DELETE": "on" for index in range(MAX_CAPS)}
+    assert ada.edit(acme).save(every).saved
+    assert caps() == {}
 
 
 def test_a_new_cap_never_overwrites_another(ada, acme):
