@@ -6,6 +6,7 @@ from typing import Any
 from django.utils import timezone
 
 from spendcap.admin import display
+from spendcap.admin.fields import write_labels
 from spendcap.models import Counter, Tenant
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.sums import window_sums
@@ -44,7 +45,7 @@ def _row(line: Line) -> dict[str, Any]:
         "name": cap.name,
         "source": cap.source,
         "rule": display.cap(cap),
-        "whose": display.labels({cap.per: line.value}) if line.value else "",
+        "whose": write_labels({cap.per: line.value}) if line.value else "",
         "topped_up": display.amount(line.topped_up, cap.meter) if line.topped_up else "",
         "figures": {label: display.figure(units, cap.meter) for label, units in amounts.items()},
         "percent": 100 * (limit - line.remaining) // limit if limit else 100,

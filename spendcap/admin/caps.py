@@ -18,6 +18,7 @@ from spendcap.admin.fields import (
     read_amount,
     text_input,
     write_amount,
+    write_labels,
 )
 from spendcap.admin.forms import RefusedError, ServiceForm, blame
 from spendcap.errors import InvalidError
@@ -57,7 +58,7 @@ class CapForm(ServiceForm):
     def shown(self, row: Cap) -> dict[str, Any]:
         return records.cap(row) | {
             "amount": write_amount(row.amount, row.meter),
-            "match": display.labels(row.match),
+            "match": write_labels(row.match),
             "per": row.per,
             "alert_at": ", ".join(map(str, row.alert_at)),
         }

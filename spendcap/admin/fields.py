@@ -1,5 +1,6 @@
 """Form fields for things typed plainly. They hold text, and `clean` gives what a service takes."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from django import forms
 from django.utils import timezone
 from django.utils.functional import lazy
 
+from spendcap.admin import display
 from spendcap.admin.forms import sentence
 from spendcap.errors import InvalidError
 from spendcap.models.meters import all_meters
@@ -46,17 +48,30 @@ def write_amount(units: int | None, meter: str) -> str:
 
 
 def read_labels(text: str) -> Labels:
-    """`model=gpt-4o, team=search`. A comma that no `name=` follows is part of a value."""
-    labels: dict[str, str] = {}
-    for pair in re.split(r"[,;](?=\s*[\w.-]+\s*=)", text.strip(",; ")) if text else []:
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not (key and equals and value):
-            raise InvalidError("write each label as name=value, such as model=gpt-4o")
-        if key in labels:
-            raise InvalidError(f"{key!r} is given twice, but a claim has only one")
-        labels[key] = value
+    """`model=gpt-4o, team=search`, or a JSON object, whose values may have commas in them."""
+    labels: Any = {}
+    if text.startswith("{"):
+        try:
+            labels = json.loads(text)
+        except (ValueError, RecursionError):
+            raise InvalidError("is not valid JSON") from None
+    else:
+        for pair in filter(str.strip, re.split("[,;]", text)):
+            key, _, value = (part.strip() for part in pair.partition("="))
+            if not value:
+                raise InvalidError("write each label as name=value, with one value: model=gpt-4o")
+            if key in labels:
+                raise InvalidError(f"{key!r} is given twice, but a claim has only one")
+            labels[key] = value
     # This may load the price list, which must not happen later, under the lock.
     return with_model(check(LabelSet, labels))
+
+
+def write_labels(labels: Labels) -> str:
+    """In a form that `read_labels` takes back."""
+    if any(re.search(r"[,;]|^\s|\s$", value) for value in labels.values()):
+        return json.dumps(labels, ensure_ascii=False)
+    return display.labels(labels)
 
 
 class DollarsField(forms.CharField):
@@ -76,8 +91,10 @@ class LabelsField(forms.CharField):
 
 class PercentagesField(forms.CharField):
     def clean(self, value: Any) -> list[int]:
-        parts = re.findall(r"[^\s,;%]+", super().clean(value))
-        if not all(re.fullmatch("[0-9]{1,4}", part) for part in parts):
+        text = super().clean(value)
+        parts = re.findall(r"[^\s,;%]+", text)
+        decimal_comma = re.search("[0-9],[0-9](?![0-9])", text)  # 87,5 is one number
+        if decimal_comma or not all(re.fullmatch("[0-9]{1,4}", part) for part in parts):
             raise forms.ValidationError("Write whole percentages, such as 80, 100.")
         return [int(part) for part in parts]
 

@@ -5,12 +5,14 @@ from typing import Any
 from django.contrib import admin
 from django.contrib.admin.apps import AdminConfig
 from django.http import HttpRequest
+from django.utils.text import slugify
 
 _SECTIONS = {
     "Caps": ["Tenant", "Plan", "PlatformCap", "TopUp", "Adjustment"],
     "Access": ["ApiKey", "User", "Group"],
-    "Set-up": ["Price", "Meter", "Webhook", "AlertChannel"],
-    "Records": ["Claim", "Entry", "Refusal", "Job", "Alert", "Counter", "AuditEvent"],
+    "Set-up": ["Price", "Meter", "Destination"],
+    "Records": ["Claim", "Entry", "Refusal", "Counter", "AuditEvent"],
+    "Jobs and alerts": ["Job", "JobResult", "Alert", "Delivery"],
 }
 
 
@@ -30,7 +32,7 @@ class Site(admin.AdminSite):
         return [
             {
                 "name": title,
-                "app_label": title.lower(),
+                "app_label": slugify(title),
                 "app_url": models[0]["admin_url"] or models[0]["add_url"],
                 "models": models,
             }

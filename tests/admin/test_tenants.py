@@ -46,6 +46,9 @@ def test_amounts_are_typed_as_people_write_them(ada, acme, typed):
         ({"amount": "$5", "meter": "bytes"}, "amount", "in dollars"),
         ({"name": "a/b"}, "name", "letters"),
         ({"match": "gpt-4o"}, "match", "name=value"),
+        ({"match": "model=gpt-4o, gpt-4o-mini"}, "match", "one value"),
+        ({"match": '{"team": '}, "match", "JSON"),
+        ({"alert_at": "87,5"}, "alert_at", "whole percentages"),
         ({"match": "model=a, model=b"}, "match", "twice"),
         ({"match": "two words=x"}, "match", "letters"),
         ({"per": "two words"}, "per", "letters"),
@@ -74,13 +77,20 @@ def test_a_slug_is_checked_and_never_changes(ada, acme):
 
 
 def test_labels_and_alerts_are_typed_plainly(ada, acme):
-    typed = row(amount="1.1250", match="model=GPT-4o, team = a, b", per="user", alert_at="100, 80%")
+    typed = row(amount="1.1250", match="model=GPT-4o, team = a b", per="user", alert_at="100, 80%")
     assert ada.edit(acme).save(typed).saved
     cap = Cap.objects.get()
-    assert (cap.match, cap.alert_at) == ({"model": "gpt-4o", "team": "a, b"}, [80, 100])
+    assert (cap.match, cap.alert_at) == ({"model": "gpt-4o", "team": "a b"}, [80, 100])
     events = AuditEvent.objects.count()
     assert ada.edit(acme).save().saved  # what the form shows, it takes back
     assert AuditEvent.objects.count() == events
+
+
+def test_a_label_with_a_comma_survives_the_form(ada, acme):
+    dollar_cap(1, match={"team": "a, b=c"})
+    page = ada.edit(acme)
+    assert page.save(row(match=page.values["caps-0-match"].replace("team", "crew"))).saved
+    assert Cap.objects.get().match == {"crew": "a, b=c"}
 
 
 def test_caps_are_added_renamed_and_deleted_in_one_save(ada, acme):
