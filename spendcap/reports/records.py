@@ -1,6 +1,7 @@
 """Stored things as plain JSON, for the API's answers and the audit trail alike."""
 
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from spendcap import models
@@ -20,6 +21,7 @@ def amounts(units: Units) -> dict[str, int | str]:
     return {meter: to_json(each, decimals(meter)) for meter, each in units.items()}
 
 
+@lru_cache(maxsize=256)  # the claims of a batch share their times
 def moment(value: datetime | None) -> str | None:
     return value.astimezone(UTC).isoformat().replace("+00:00", "Z") if value else None
 

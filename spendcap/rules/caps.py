@@ -29,7 +29,7 @@ class Cap:
     id: int = 0
 
     def covers(self, labels: Labels) -> bool:
-        return self.match.items() <= labels.items()
+        return not self.match or self.match.items() <= labels.items()
 
     def value_of(self, labels: Labels) -> str:
         return labels.get(self.per, SHARED)

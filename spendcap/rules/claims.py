@@ -1,6 +1,6 @@
 """The life of a claim. Each function returns the claim as it stands afterwards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeVar
 
@@ -158,18 +158,17 @@ def expire(claim: Claim) -> Claim:
 
 def differences(
     before: Mapping[str, Booked], after: Mapping[str, Booked]
-) -> Iterator[tuple[str, Booked]]:
+) -> list[tuple[str, Booked]]:
     """The entries that turn one booking into another.
 
     An estimate is taken back whole when the truth arrives, so that a report can sum the
     estimated part of any range.
     """
-    for meter in {**before, **after}:
-        old, new = before.get(meter), after.get(meter)
-        if old and new and old[1:] == new[1:]:
-            new = new._replace(amount=new.amount - old.amount)
-            old = None
-        if old and old.amount:
-            yield meter, old._replace(amount=-old.amount)
-        if new and new.amount:
-            yield meter, new
+    entries = []
+    for meter, old in before.items():
+        new = after.get(meter)
+        if new and old[1:] == new[1:]:
+            after = {**after, meter: new._replace(amount=new.amount - old.amount)}
+        else:
+            entries.append((meter, old._replace(amount=-old.amount)))
+    return [each for each in (*entries, *after.items()) if each[1].amount]

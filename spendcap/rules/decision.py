@@ -1,16 +1,15 @@
 """The decision: how much of a claim its caps allow."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from spendcap.rules.amounts import ATTEMPTS, OUTPUT_TOKENS, USD, Units, divide_up
 from spendcap.rules.caps import Line
 
 
-@dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(NamedTuple):
     amounts: Units
-    minimum: Units = field(default_factory=dict)
+    minimum: Units = {}
     # The claim stated no amounts, so it names every meter, at 0.
     names_every_meter: bool = False
     # `usd` is the price of the tokens, in `amounts` and in `minimum` alike.
@@ -27,14 +26,12 @@ class Ask:
         return self.minimum.get(meter, self.amounts.get(meter, 0))
 
 
-@dataclass(frozen=True, slots=True)
-class Grant:
+class Grant(NamedTuple):
     amounts: Units
     would_refuse: Sequence[Line] = ()  # shadow caps
 
 
-@dataclass(frozen=True, slots=True)
-class Refusal:
+class Refusal(NamedTuple):
     line: Line
     unknown_price: bool = False
 

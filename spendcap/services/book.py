@@ -1,13 +1,12 @@
 """The part of a locked tenant's ledger that some operations need: read once, written once."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from datetime import datetime
 
 from spendcap import models
-from spendcap.reports.sums import Sums
 from spendcap.rules import claims
-from spendcap.rules.amounts import Labels
-from spendcap.rules.caps import Cap, TopUp, in_force, source_of
+from spendcap.rules.amounts import Labels, Units
+from spendcap.rules.caps import Cap, Line, TopUp, in_force, source_of
 from spendcap.rules.claims import Booked, Claim
 from spendcap.rules.stored import claim_from_row, claim_to_row
 from spendcap.services import locks
@@ -51,13 +50,17 @@ class Book:
         before = self.claims.get(claim.id)
         if claim == before:
             return claim
-        entries = list(claims.differences(before.booked if before else {}, claim.booked))
-        held = dict(claim.held)
-        for meter, amount in before.held.items() if before else ():
-            held[meter] = held.get(meter, 0) - amount
+        held, entries = claim.held, []
+        if before and before.held:
+            held = {meter: held.get(meter, 0) - amount for meter, amount in before.held.items()}
+        if claim.booked or (before and before.booked):
+            entries = claims.differences(before.booked if before else {}, claim.booked)
         cause = {"kind": kind, "claim_id": claim.id}
-        overrun = claim.overrun if entries else ()
-        self.post(entries, cause, claim.labels, claim.created_at, held, overrun)
+        moved = self.post(entries, cause, claim.labels, claim.created_at, held)
+        if entries and (overrun := claim.overrun):
+            for line in moved:
+                if line.cap.meter in overrun:
+                    self.events.alert("overrun", line)
         self.claims[claim.id] = self._changed[claim.id] = claim
         return claim
 
@@ -67,31 +70,29 @@ class Book:
         cause: Row,
         labels: Labels,
         at: datetime,
-        held: Mapping[str, int] | None = None,
-        overrun: Collection[str] = (),
-    ) -> None:
-        changes = {meter: Sums(0, amount) for meter, amount in (held or {}).items() if amount}
+        held: Units,
+    ) -> Iterable[Line]:
+        """Append entries and change what is held. Returns the lines that moved."""
+        changes = {meter: (0, amount) for meter, amount in held.items() if amount}
         for meter, entry in entries:
             spent, hold = changes.get(meter, (0, 0))
-            changes[meter] = Sums(spent + entry.amount, hold)
-        for line in self.counters.move(labels, at, changes):
-            if line.cap.meter in overrun:
-                self.events.alert("overrun", line)
-        store = self._database.store_time
-        self._entries.extend(
-            {
-                **cause,
-                "tenant_id": self.tenant.id,
-                "meter": meter,
-                "amount": entry.amount,
-                "labels": labels,
-                "estimated": entry.estimated,
-                "priced_as": entry.priced_as,
-                "at": store(at),
-                "booked_at": store(self.now),
-            }
-            for meter, entry in entries
-        )
+            changes[meter] = (spent + entry.amount, hold)
+        moved = self.counters.move(labels, at, changes)
+        for meter, entry in entries:
+            self._entries.append(
+                {
+                    **cause,
+                    "tenant_id": self.tenant.id,
+                    "meter": meter,
+                    "amount": entry.amount,
+                    "labels": labels,
+                    "estimated": entry.estimated,
+                    "priced_as": entry.priced_as,
+                    "at": self._database.store_time(at),
+                    "booked_at": self._database.store_time(self.now),
+                }
+            )
+        return moved
 
     def expire_overdue(self, most: int) -> int:
         """Expire the oldest overdue holds and say how many. Only the first call looks."""

@@ -105,7 +105,7 @@ def adjust(
             created_at=book.now,
             **stamp,
         )
-        book.post(entries, {"kind": "adjustment", "adjustment_id": made.pk}, labels, at)
+        book.post(entries, {"kind": "adjustment", "adjustment_id": made.pk}, labels, at, {})
         book.write()
         audit.record(actor, "adjustment", tenant, None, records.adjustment(made), tenant=tenant)
     return made, True

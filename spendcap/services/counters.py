@@ -11,12 +11,13 @@ from spendcap.rules.caps import SHARED, Cap, Line, TopUp, topped_up
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import LIFETIME, Window
 from spendcap.services.locks import LockedTenant
-from spendcap.services.sql import Database, Row, as_json
+from spendcap.services.sql import ANYTHING_SINCE, DELETE_COUNTERS, Database, Row, as_json
 
 # A million dollars. An amount this large is checked against the tenant's whole ledger.
 _HUGE = 10**15
 
 Key = tuple[int, str]  # a cap's id and a `per` value
+Changes = Mapping[str, tuple[int, int]]  # of spent and held, by meter
 
 
 class Counters:
@@ -35,6 +36,7 @@ class Counters:
         self._lines: dict[Key, Line] = {}
         self._loaded: dict[Key, Line] = {}  # how each line that moved stood at first
         self._totals: dict[str, int] = {}
+        self._last: tuple[Labels, datetime | None, list[Key]] = {}, None, []
         stored = {row["cap_id"]: row for row in shared_rows}
         for cap in caps:
             row = stored.get(cap.id)
@@ -59,26 +61,23 @@ class Counters:
 
     def covering(self, labels: Labels, at: datetime) -> list[Line]:
         """The lines that count what is spent under these labels at this time."""
-        lines = (
-            self._lines[cap.id, cap.value_of(labels)] for cap in self.caps if cap.covers(labels)
-        )
-        return [line for line in lines if line.window.covers(at)]
+        return [self._lines[key] for key in self._keys(labels, at)]
 
-    def move(self, labels: Labels, at: datetime, changes: Mapping[str, Sums]) -> list[Line]:
+    def move(self, labels: Labels, at: datetime, changes: Changes) -> Iterable[Line]:
         """Apply each meter's change, to every line or to none. Returns the lines that moved."""
-        moves = [
-            (line, line.moved(*changes[line.cap.meter]))
-            for line in self.covering(labels, at)
-            if line.cap.meter in changes
-        ]
-        for _, line in moves:
-            _check_sum(line.cap.meter, line.spent, line.held)
-        self._check_totals(changes)
-        for before, line in moves:
-            key = line.cap.id, line.value
-            self._loaded.setdefault(key, before)
-            self._lines[key] = line
-        return [line for _, line in moves]
+        moved = {}
+        for key in self._keys(labels, at):
+            line = self._lines[key]
+            if change := changes.get(line.cap.meter):
+                self._loaded.setdefault(key, line)
+                moved[key] = line = line.moved(*change)
+                _check_sum(line.cap.meter, line.spent, line.held)
+        for spent, held in changes.values():
+            if abs(spent) > _HUGE or abs(held) > _HUGE:
+                self._check_totals(changes)
+                break
+        self._lines.update(moved)
+        return moved.values()
 
     def moved(self) -> list[tuple[Line, Line]]:
         """Each line that moved, as it was loaded and as it stands."""
@@ -87,14 +86,25 @@ class Counters:
     def rows(self) -> list[Row]:
         return [self._row(line) for _, line in self.moved()]
 
+    def _keys(self, labels: Labels, at: datetime) -> list[Key]:
+        """Kept from one call to the next, since a batch's claims tend to be alike."""
+        if self._last[:2] != (labels, at):
+            caps = (c for c in self.caps if c.covers(labels) and self._windows[c.id].covers(at))
+            self._last = labels, at, [(cap.id, cap.value_of(labels)) for cap in caps]
+        return self._last[2]
+
     def _build(self, cap: Cap, window: Window) -> None:
         """Count what the window has already seen, for every `per` value at once."""
-        sums = window_sums(self._tenant.id, cap, window)
+        database, sums = self._database, {SHARED: Sums()}
+        since = {"tenant": self._tenant.id, "start": database.store_time(window.start)}
+        # A window that has just begun is empty, and asking costs a tenth of summing.
+        if cap.source == "platform" or database.one(ANYTHING_SINCE, since)[0]:
+            sums = window_sums(self._tenant.id, cap, window)
         for each in sums.values():
             _check_sum(cap.meter, *each)
-        Counter.objects.filter(tenant=self._owner(cap), cap=cap.id).delete()
+        database.run(DELETE_COUNTERS, {"owner": self._owner(cap) or 0, "cap": cap.id})
         rows = [self._row(Line(cap, window, value, *each)) for value, each in sums.items()]
-        self._database.write({Counter: rows})
+        database.write({Counter: rows})
         self._windows[cap.id] = window
         self._keep(cap, SHARED, *sums[SHARED])
 
@@ -102,17 +112,17 @@ class Counters:
         extra = topped_up(cap, value, self._top_ups) if self._top_ups else 0
         self._lines[cap.id, value] = Line(cap, self._windows[cap.id], value, spent, held, extra)
 
-    def _check_totals(self, changes: Mapping[str, Sums]) -> None:
+    def _check_totals(self, changes: Changes) -> None:
         """Keep a meter that has no cap yet from growing past what a counter could hold."""
         totals = {}
         for meter, (spent, held) in changes.items():
-            if abs(spent) > _HUGE or abs(held) > _HUGE:
-                if meter not in self._totals:
-                    everything = Cap("", meter, 0, "lifetime")
-                    sums = window_sums(self._tenant.id, everything, LIFETIME)[SHARED]
-                    self._totals[meter] = sum(sums)
-                totals[meter] = self._totals[meter] + spent + held
-                _check_sum(meter, spent, totals[meter] - spent)
+            if meter not in self._totals:
+                everything = Cap("", meter, 0, "lifetime")
+                self._totals[meter] = sum(
+                    window_sums(self._tenant.id, everything, LIFETIME)[SHARED]
+                )
+            totals[meter] = self._totals[meter] + spent + held
+            _check_sum(meter, spent, totals[meter] - spent)
         self._totals.update(totals)
 
     def _owner(self, cap: Cap) -> int | None:

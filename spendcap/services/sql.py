@@ -4,16 +4,15 @@ Under the lock there is one read and one write. Rows travel as JSON both ways, s
 statement does not depend on their number and PostgreSQL can keep it prepared.
 """
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.models import JSONField, Model
+from django.db.models import CharField, Field, JSONField, Model
 from django.utils import timezone
-from pydantic_core import to_json
+from msgspec import json
 
 from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
 from spendcap.models.rollups import HALVES
@@ -103,6 +102,16 @@ FIND_PRICE = """
     FROM spendcap_price WHERE model IN (%(given)s, %(listed)s) AND provider IN (%(provider)s, '')
     ORDER BY model = %(given)s DESC, provider DESC LIMIT 1
 """
+ANYTHING_SINCE = """
+    SELECT EXISTS (
+        SELECT 1 FROM spendcap_entry WHERE tenant_id = %(tenant)s AND at >= %(start)s
+        UNION ALL
+        SELECT 1 FROM spendcap_claim WHERE tenant_id = %(tenant)s AND created_at >= %(start)s
+    )
+"""
+DELETE_COUNTERS = (
+    "DELETE FROM spendcap_counter WHERE COALESCE(tenant_id, 0) = %(owner)s AND cap_id = %(cap)s"
+)
 FIND_PROVIDER = "SELECT provider FROM spendcap_claim WHERE id = %(id)s"
 
 
@@ -119,19 +128,27 @@ class Database:
             cursor.execute(statement, params)
             return cursor.fetchone()
 
+    def run(self, statement: str, params: Mapping[str, Any]) -> None:
+        with self._cursor() as cursor:
+            cursor.execute(statement, params)
+
     def read(self, names: tuple[str, ...], **params: Any) -> tuple[datetime, list[list[Row]]]:
         """The time, and the rows of each of the named `_READS`."""
         if not self.postgres:
             params["now"] = self.store_time(timezone.now())
         now, *tables = self.one(_read_statement(names, self.postgres), params)
-        return self.load_time(now), [json.loads(rows) if rows else [] for rows in tables]
+        return self.load_time(now), [json.decode(rows) if rows else [] for rows in tables]
 
     def write(self, tables: Mapping[Table, Sequence[Row]]) -> None:
+        """A column that a row leaves out is NULL."""
         filled = tuple(table for table, rows in tables.items() if rows)
-        params = {table._meta.db_table: as_json(tables[table]) for table in filled}
+        params = {}
+        for table in filled:
+            columns = _fields(table)
+            arrays = [list(map(row.get, columns)) for row in tables[table]]
+            params[table._meta.db_table] = as_json(arrays)
         for statement in _write_statements(filled, self.postgres):
-            with self._cursor() as cursor:
-                cursor.execute(statement, params)
+            self.run(statement, params)
 
     def store_time(self, moment: datetime) -> Any:
         return moment if self.postgres else self.connection.ops.adapt_datetimefield_value(moment)
@@ -154,7 +171,7 @@ class Database:
 
 
 def as_json(value: object) -> str:
-    return to_json(value).decode()
+    return json.encode(value).decode()
 
 
 @cache
@@ -198,16 +215,27 @@ def _write_statements(tables: tuple[Table, ...], postgres: bool) -> list[str]:
 
 
 def _insert(table: Table, postgres: bool) -> str:
-    name = table._meta.db_table
-    columns = [field.column for field in table._meta.fields if not field.auto_created]
-    listed = _join('"{}"', columns)
+    """Each row is an array, which PostgreSQL takes apart three times as fast as an object."""
+    name, fields = table._meta.db_table, _fields(table)
+    columns = ", ".join(f'"{column}"' for column in fields)
     if postgres:
-        rows = f"{listed} FROM json_populate_recordset(NULL::{name}, %({name})s::json)"
+        members = (_typed(index, field) for index, field in enumerate(fields.values()))
+        rows = f"jsonb_array_elements(%({name})s::jsonb) AS each"
     else:  # "WHERE true" keeps SQLite from reading ON CONFLICT as the ON of a join.
-        members = _join("json_extract(each.value, '$.{}')", columns)
-        rows = f"{members} FROM json_each(%({name})s) AS each WHERE true"
-    return f"INSERT INTO {name} ({listed}) SELECT {rows} {_CONFLICTS[table]}"
+        members = (f"json_extract(each.value, '$[{index}]')" for index in range(len(fields)))
+        rows = f"json_each(%({name})s) AS each WHERE true"
+    select = f"SELECT {', '.join(members)} FROM {rows}"
+    return f"INSERT INTO {name} ({columns}) {select} {_CONFLICTS[table]}"
 
 
-def _join(template: str, columns: Iterable[object]) -> str:
-    return ", ".join(map(template.format, columns))
+def _typed(index: int, field: "Field[Any, Any]") -> str:
+    if isinstance(field, JSONField):
+        return f"NULLIF(each -> {index}, 'null')" if field.null else f"each -> {index}"
+    if isinstance(field, CharField):  # a cast would cut text that is too long, not refuse it
+        return f"each ->> {index}"
+    return f"(each ->> {index})::{field.cast_db_type(connections[DEFAULT_DB_ALIAS])}"
+
+
+@cache
+def _fields(table: Table) -> dict[str, "Field[Any, Any]"]:
+    return {str(field.column): field for field in table._meta.fields if not field.auto_created}

@@ -1,5 +1,6 @@
 """The WSGI application, for `serve` or any other server."""
 
+import gc
 import os
 from collections.abc import Iterable
 from select import POLLIN, poll
@@ -12,6 +13,9 @@ from spendcap.standalone.cli import SETTINGS
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
 _django = get_wsgi_application()
+# What start-up loaded stays for good, and a batch's many small objects form no cycles.
+gc.freeze()
+gc.set_threshold(20_000)
 
 
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
