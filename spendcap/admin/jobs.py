@@ -49,7 +49,7 @@ class JobAdmin(LongListAdmin):
         if job.state == "failed":
             return display.badge(f"failed: {job.stop_reason}", "danger")
         if job.truncated:
-            return display.badge(f"stopped: {job.stop_reason}", "warning")
+            return display.badge(job.stop_reason, "warning")
         state = "cancelling" if job.cancelling else job.state
         return display.badge(state, "good" if state == "succeeded" else "")
 

@@ -17,9 +17,7 @@ def test_jobs_and_results_are_shown_as_text(admin_client, site, judge):
     judging = run("judge", pages_of=str(fetch.id))
 
     listed = admin_client.get(JOBS).text
-    assert all(
-        shown in listed for shown in ("stopped: total_bytes", "13 bytes", "$0.0000", "1 of 1")
-    )
+    assert all(shown in listed for shown in (">total_bytes<", "13 bytes", "$0.0000", "1 of 1"))
     assert f"{RESULTS}?job={judging.id}" in admin_client.get(f"{JOBS}{judging.id}/change/").text
     assert "topic: billing" in admin_client.get(f"{RESULTS}?job={judging.id}").text
     assert "topic: billing" not in admin_client.get(f"{RESULTS}?job={fetch.id}").text
