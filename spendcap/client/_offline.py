@@ -40,16 +40,7 @@ class Unbooked:
             ceiling.replace({}, granted := asked.ask.amounts)
         else:
             granted = ceiling.take(asked.ask, outage)
-        now = datetime.now(UTC)
-        self.claim = claims.Claim(
-            id=asked.id,
-            granted=granted,
-            labels=asked.labels,
-            created_at=now,
-            expires_at=now + timedelta(seconds=asked.ttl_seconds),
-            truncated=granted != asked.ask.amounts,
-            price=asked.price,
-        )
+        self.claim = asked.grant(granted, datetime.now(UTC))
 
     def spend(self, call: Call) -> None:
         """Book a spend. Its call goes first as it was, since that may have arrived after all."""
@@ -79,6 +70,7 @@ class Unbooked:
             cache_read_tokens=body.get("cache_read_tokens"),
             cache_write_tokens=body.get("cache_write_tokens"),
             force=True,
+            estimated=after.estimated or None,
         )
         self._book(create(self._spends, spend), booked)
 

@@ -55,6 +55,8 @@ class SpendBody(ClaimBody, total=False):
     """Book spend that already happened, past any cap."""
     at: Moment
     """When forced spend happened. Needs an admin key."""
+    estimated: bool
+    """The amounts are a guess, which a later settle may correct."""
 
 
 @strict

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from spendcap.rules.amounts import (
     all_to_units,
 )
 from spendcap.rules.bodies import SettleBody, SpendBody
-from spendcap.rules.claims import TOKENS, OnExpiry, Statement, check_cache
+from spendcap.rules.claims import TOKENS, Claim, OnExpiry, Statement, check_cache
 from spendcap.rules.decision import Ask
 from spendcap.rules.prices import Price, model_name
 
@@ -44,6 +44,33 @@ class Open(NamedTuple):
     spend: Statement | None
     force: bool
     at: datetime | None
+    estimated: bool
+
+    def grant(self, granted: Units, now: datetime) -> Claim:
+        return Claim(
+            id=self.id,
+            granted=granted,
+            labels=self.labels,
+            created_at=self.at or now,
+            expires_at=now + timedelta(seconds=self.ttl_seconds),
+            on_expiry=self.on_expiry,
+            truncated=granted != self.ask.amounts,
+            provider=self.provider,
+            price=self.price,
+            idempotency_key=self.idempotency_key,
+            request_digest=self.request_digest,
+        )
+
+    def statement(self, granted: Units) -> Statement | None:
+        """What a spend's own settle says: that all of the grant was spent."""
+        if self.spend is None:
+            return None
+        if self.estimated:
+            return Statement()
+        stated = dict(granted)
+        if self.ask.priced and not stated.keys().isdisjoint(TOKENS):
+            del stated[USD]  # so that the entry says which model priced it
+        return self.spend._replace(amounts=stated)
 
 
 class Settle(NamedTuple):
@@ -94,6 +121,7 @@ def read_open(
         spend=says if spend else None,
         force=force,
         at=body.get("at"),
+        estimated=body.get("estimated", False),
     )
 
 

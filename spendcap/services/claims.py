@@ -12,7 +12,7 @@ from spendcap.errors import (
 )
 from spendcap.rules import claims
 from spendcap.rules.amounts import USD, Units
-from spendcap.rules.claims import TOKENS, Claim, Statement
+from spendcap.rules.claims import Claim, Statement
 from spendcap.rules.decision import Refusal, decide
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
 from spendcap.rules.prices import Price
@@ -78,24 +78,9 @@ def _open(book: Book, request: Open) -> Claim:
     if request.at and request.at > book.now:
         raise InvalidError("must not lie in the future", field="at")
     granted = request.ask.amounts if request.force else _grant(book, request)
-    claim = Claim(
-        id=request.id,
-        granted=granted,
-        labels=request.labels,
-        created_at=request.at or book.now,
-        expires_at=book.now + timedelta(seconds=request.ttl_seconds),
-        on_expiry=request.on_expiry,
-        truncated=granted != request.ask.amounts,
-        provider=request.provider,
-        price=request.price,
-        idempotency_key=request.idempotency_key,
-        request_digest=request.request_digest,
-    )
-    if request.spend is not None:
-        stated = dict(granted)
-        if request.ask.priced and not stated.keys().isdisjoint(TOKENS):
-            del stated[USD]  # so that the entry says which model priced it
-        claim = _settle(book, claim, request.spend._replace(amounts=stated), None)
+    claim = request.grant(granted, book.now)
+    if says := request.statement(granted):
+        claim = _settle(book, claim, says, None)
     return book.record(claim, "spend")
 
 

@@ -228,7 +228,7 @@ def _insert(table: Table, postgres: bool) -> str:
     return f"INSERT INTO {name} ({columns}) {select} {_CONFLICTS[table]}"
 
 
-def _typed(index: int, field: "Field[Any, Any]") -> str:
+def _typed(index: int, field: Any) -> str:
     if isinstance(field, JSONField):
         return f"NULLIF(each -> {index}, 'null')" if field.null else f"each -> {index}"
     if isinstance(field, CharField):  # a cast would cut text that is too long, not refuse it

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.core.wsgi import get_wsgi_application
 from django.db import connections
+from django.http import HttpResponse
 
 from spendcap.standalone.cli import SETTINGS
 
@@ -21,7 +22,7 @@ gc.set_threshold(20_000)
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
     _drop_dead_connection()
     response = _django(environ, start_response)
-    if response.streaming:
+    if not isinstance(response, HttpResponse):  # a stream or a file
         return response
     # Granian sends a list in one piece, and anything else chunk by chunk.
     body = list(response)

@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from math import ceil
 
@@ -47,21 +47,8 @@ class FakeTenant:
                     raise errors.IdempotencyConflictError("the key was used for another request")
                 return claim
         granted = asked.ask.amounts if asked.force else self._grant(asked.ask, asked.labels, now)
-        claim = Claim(
-            id=asked.id,
-            granted=granted,
-            labels=asked.labels,
-            created_at=now,
-            expires_at=now + timedelta(seconds=asked.ttl_seconds),
-            on_expiry=asked.on_expiry,
-            truncated=granted != asked.ask.amounts,
-            provider=asked.provider,
-            price=asked.price,
-            idempotency_key=key,
-            request_digest=asked.request_digest,
-        )
-        if asked.spend is not None:
-            says = asked.spend._replace(amounts=granted)
+        claim = asked.grant(granted, now)
+        if says := asked.statement(granted):
             claim = claims.settle(claim, says, None, usd_capped=self._usd_capped(claim))
         return self.keep(claim)
 

@@ -228,6 +228,7 @@ def test_allow_books_a_dropped_claim_as_its_expiry_would(allowing, wire, acme):
     gc.collect()
     comes_back(wire, client)
     assert booked(acme) == {"attempts": 1, "usd": Decimal("0.2")}
+    assert estimated(acme) == {"usd": Decimal("0.2")}
 
 
 @on_both

@@ -221,6 +221,13 @@ def test_forced_spend_passes_caps_and_may_be_backdated(clock):
         spend(1, force=True, at=clock.now + timedelta(seconds=1))
 
 
+def test_a_spend_that_is_a_guess_is_marked_and_can_be_corrected():
+    guess = spend(5, estimated=True)
+    assert (guess.estimated, booked()) == (True, (5, 5))
+    services.settle("acme", guess.id, amounts={"usd": 3})
+    assert booked() == (3, 0)
+
+
 def test_a_frozen_tenant_gets_nothing_new_but_settles():
     held = claim(1, idempotency_key="k")
     services.put_tenant("acme", frozen=True)
