@@ -28,3 +28,15 @@ def jobs_per_tenant() -> int:
 def job_retention() -> timedelta:
     """How long a finished job keeps its input and results."""
     return timedelta(days=getattr(settings, "SPENDCAP_JOB_RETENTION_DAYS", 30))
+
+
+def public_url() -> str:
+    """Where people reach this site, for the links in alerts."""
+    return str(getattr(settings, "SPENDCAP_URL", "") or "")
+
+
+def can_send_email() -> bool:
+    """Django's default is a mail server on localhost, which nobody has chosen."""
+    if settings.EMAIL_BACKEND != "django.core.mail.backends.smtp.EmailBackend":
+        return True
+    return bool(settings.is_overridden("EMAIL_HOST") and settings.EMAIL_HOST)  # type: ignore[misc]

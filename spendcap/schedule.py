@@ -13,6 +13,8 @@ BEAT_SCHEDULE = {
     **_every(5, "spendcap.fold_rollups"),
     **_every(30, "spendcap.build_windows"),
     **_every(600, "spendcap.sweep"),
+    **_every(2, "spendcap.dispatch_alerts"),
+    **_every(15, "spendcap.advance_totals"),
     **_every(2, "spendcap.resume_jobs"),
     **_every(600, "spendcap.delete_old_results"),
 }

@@ -2,8 +2,8 @@
 
 from celery import shared_task
 
-from spendcap.jobs import runners
-from spendcap.services import job_queue, jobs, rollups, upkeep
+from spendcap.jobs import alerts, runners
+from spendcap.services import deliveries, job_queue, jobs, rollups, totals, upkeep
 
 
 @shared_task(name="spendcap.expire_holds", ignore_result=True)
@@ -14,6 +14,7 @@ def expire_holds() -> None:
 @shared_task(name="spendcap.sweep", ignore_result=True)
 def sweep() -> None:
     upkeep.sweep()
+    deliveries.sweep()
 
 
 @shared_task(name="spendcap.run_job", ignore_result=True)
@@ -39,3 +40,21 @@ def fold_rollups() -> None:
 @shared_task(name="spendcap.build_windows", ignore_result=True)
 def build_windows() -> None:
     upkeep.build_windows()
+
+
+@shared_task(name="spendcap.dispatch_alerts", ignore_result=True)
+def dispatch_alerts() -> None:
+    """Waits for no receiver, since it shares a worker with the expiry of holds."""
+    deliveries.dispatch()
+    for _ in range(deliveries.senders_wanted()):
+        send_alerts.apply_async(expires=10, retry=False)
+
+
+@shared_task(name="spendcap.send_alerts", ignore_result=True)
+def send_alerts() -> None:
+    alerts.send_due()
+
+
+@shared_task(name="spendcap.advance_totals", ignore_result=True)
+def advance_totals() -> None:
+    totals.advance()

@@ -3,10 +3,12 @@
 from django.urls import include, path, re_path
 
 from spendcap.api.health import healthz
+from spendcap.api.metrics import Metrics
 
 app_name = "spendcap"
 urlpatterns = [
     path("api/v1/", include("spendcap.api.urls")),
     re_path("^healthz/?$", healthz, name="healthz"),
+    re_path("^metrics/?$", Metrics.as_view(), name="metrics"),
     path("", include("spendcap.dashboard.urls")),
 ]

@@ -62,7 +62,18 @@ class KindFilter(ChoiceFilter):
     title = parameter_name = "kind"
 
     def values(self) -> list[str]:
-        return ["tenant", "cap", "plan", "top-up", "adjustment", "key", "price", "meter"]
+        return [
+            "tenant",
+            "cap",
+            "plan",
+            "top-up",
+            "adjustment",
+            "key",
+            "price",
+            "meter",
+            "destination",
+            "delivery",
+        ]
 
 
 def _plain(value: Any) -> str:

@@ -8,6 +8,7 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from spendcap.admin import display
+from spendcap.admin.files import EntryFilesAdmin
 from spendcap.admin.lists import LabelFilter, LongListAdmin, MeterFilter, TenantFilter, TypedFilter
 from spendcap.errors import InvalidError
 from spendcap.models import Claim, Counter, Entry
@@ -69,7 +70,7 @@ class ClaimAdmin(LongListAdmin):
 
 
 @admin.register(Entry)
-class EntryAdmin(LongListAdmin):
+class EntryAdmin(EntryFilesAdmin, LongListAdmin):
     list_display = ["counts_at", "tenant", "its_kind", "meter", "change", "its_labels"]
     view_fields = [*list_display, "priced_as", "claim", "adjustment", "booked"]
     list_filter = [TenantFilter, LabelFilter, MeterFilter, "kind", "at", "estimated"]

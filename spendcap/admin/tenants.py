@@ -15,6 +15,7 @@ from spendcap.admin import budget, display
 from spendcap.admin.base import ServiceAdmin, actor
 from spendcap.admin.caps import CapInline, may_see_caps
 from spendcap.admin.fields import text_input
+from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
@@ -143,7 +144,7 @@ def _has_history(tenant: Tenant) -> bool:
 
 
 @admin.register(Tenant)
-class TenantAdmin(ServiceAdmin):
+class TenantAdmin(CapFilesAdmin, ServiceAdmin):
     form = TenantForm
     inlines = [CapInline]
     fixed_fields = ["slug"]
@@ -228,7 +229,7 @@ class TenantAdmin(ServiceAdmin):
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         """As everywhere in Django's admin, the user must also be allowed what goes with it."""
-        also = {"cap": obj.caps, "apikey": obj.keys} if obj else {}
+        also = {"cap": obj.caps, "apikey": obj.keys, "destination": obj.destinations} if obj else {}
         return super().has_delete_permission(request, obj) and all(
             request.user.has_perm(f"spendcap.delete_{name}") or not rows.exists()
             for name, rows in also.items()

@@ -1,6 +1,6 @@
 """Every route under /api/v1. The busiest come first, since Django tries them in order."""
 
-from spendcap.api import caps, claims, files, jobs, keys, meters, reports, tenants
+from spendcap.api import alerts, caps, claims, files, jobs, keys, meters, reports, tenants
 from spendcap.api.endpoint import Endpoint
 
 # The OpenAPI tag, the path and the view.
@@ -41,6 +41,13 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("meters", "meters/{meter}", meters.OneMeter),
     ("prices", "prices", meters.Prices),
     ("prices", "prices/{model}", meters.OnePrice),
+    ("alerts", "tenants/{tenant}/alerts", alerts.TenantAlerts),
+    ("alerts", "alerts", alerts.AllAlerts),
+    ("alerts", "destinations", alerts.Destinations),
+    ("alerts", "destinations/{destination}", alerts.OneDestination),
+    ("alerts", "destinations/{destination}/test", alerts.SendTest),
+    ("alerts", "deliveries", alerts.Deliveries),
+    ("alerts", "deliveries/{delivery}/resend", alerts.SendAgain),
     ("csv", "tenants/{tenant}/entries.csv", files.EntriesFile),
     ("csv", "tenants/{tenant}/usage.csv", files.UsageFile),
     ("csv", "tenants/{tenant}/caps.csv", files.CapsFile),

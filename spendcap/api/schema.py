@@ -26,6 +26,8 @@ _IN_PATH = {
     "name": fields.CapName,
     "meter": fields.MeterName,
     "key": int,
+    "destination": fields.Slug,
+    "delivery": int,
 }
 _POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
 

@@ -10,7 +10,7 @@ from spendcap.api.routes import ROUTES
 from spendcap.errors import NotFoundError
 
 # A model's name may hold slashes.
-_PATTERNS = {"key": "[0-9]{1,18}", "model": ".+?"}
+_PATTERNS = {"delivery": "[0-9]{1,18}", "key": "[0-9]{1,18}", "model": ".+?"}
 
 
 def _regex(path: str) -> str:

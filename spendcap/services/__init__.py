@@ -5,6 +5,7 @@ Each call commits before it returns, so it cannot be made inside an atomic block
 
 from spendcap.services.caps import delete_cap, put_cap
 from spendcap.services.corrections import adjust, top_up
+from spendcap.services.destinations import delete_destination, put_destination
 from spendcap.services.imports import import_caps
 from spendcap.services.jobs import cancel_job, submit_job
 from spendcap.services.keys import create_key, revoke_key
@@ -23,11 +24,13 @@ __all__ = [
     "claim",
     "create_key",
     "delete_cap",
+    "delete_destination",
     "delete_plan",
     "delete_price",
     "extend",
     "import_caps",
     "put_cap",
+    "put_destination",
     "put_meter",
     "put_plan",
     "put_price",

@@ -27,8 +27,8 @@ from spendcap.services.locks import lock_tenants, reaching_database
 
 M = TypeVar("M", bound=Model)
 
-# Claims wait while the changes are written, and give up after three seconds.
-MAX_CHANGES = 10_000
+# The claims of a tenant that exists wait while all changes are written, for at most 3 seconds.
+MAX_CHANGES = 6000
 
 
 @reaching_database()
@@ -38,12 +38,12 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     stated = read_cap_file(data, all_meters(), plans)
     _check_spelling(stated)
     changes = _Draft(stated).changes
-    if len(changes) > MAX_CHANGES:
+    changing = {change.tenant: stated[change.tenant] for change in changes}
+    if len(changes) > MAX_CHANGES and Tenant.objects.filter(slug__in=list(changing)).exists():
         reason = f"would make {len(changes)} changes, and the most is {MAX_CHANGES}; split it"
         raise TooLargeError(f"file: {reason}")
     if dry_run or not changes:
         return changes
-    changing = {change.tenant: stated[change.tenant] for change in changes}
     try:
         with lock_tenants(changing):
             draft = _Draft(changing)  # again, since the first was read without the locks

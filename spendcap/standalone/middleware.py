@@ -19,7 +19,7 @@ def api_shortcut(get_response: View) -> View:
         path = request.path_info
         if path.startswith(_API):
             match = api.resolve(path[len(_API) - 1 :])
-        elif path == "/healthz":
+        elif path in ("/healthz", "/metrics"):
             match = site.resolve(path)
         else:
             return get_response(request)

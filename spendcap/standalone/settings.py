@@ -1,12 +1,15 @@
 """Stand-alone settings, all from the environment. docs/deployment.md lists the variables."""
 
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import environ
+from django.http.request import split_domain_port
 
 from spendcap.schedule import BEAT_SCHEDULE
 from spendcap.standalone.data_dir import secret_key
+from spendcap.standalone.proxy import read_public_url
 
 env = environ.Env()
 
@@ -17,6 +20,20 @@ DEBUG = False
 SECRET_KEY = env.str("SPENDCAP_SECRET_KEY", "") or secret_key(DATA_DIR)
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *env.list("SPENDCAP_ALLOWED_HOSTS", default=[])]
 
+_public = read_public_url(env.str("SPENDCAP_URL", ""))
+_behind_tls = _public.scheme == "https"
+SPENDCAP_URL = _public.geturl()
+SPENDCAP_PROXIES = env.int("SPENDCAP_PROXIES", 1 if _behind_tls else 0)
+if SPENDCAP_URL:
+    ALLOWED_HOSTS.append(split_domain_port(_public.netloc)[0])
+    CSRF_TRUSTED_ORIGINS = [SPENDCAP_URL]
+if _behind_tls:
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = _public.netloc
+    SECURE_HSTS_SECONDS = env.int("SPENDCAP_HSTS_SECONDS", 365 * 24 * 60 * 60)
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
 INSTALLED_APPS = [
     "spendcap",
     "spendcap.standalone",
@@ -26,6 +43,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "axes",
 ]
 MIDDLEWARE = [
     "spendcap.standalone.middleware.api_shortcut",
@@ -37,6 +55,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "spendcap.standalone.urls"
 WSGI_APPLICATION = "spendcap.standalone.wsgi.application"
@@ -61,6 +80,25 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("UserAttributeSimilarity", "MinimumLength", "CommonPassword")
 ]
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "django.contrib.auth.backends.ModelBackend",
+]
+# By name and address together, so that a stranger cannot lock the admin out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_CLIENT_IP_CALLABLE = "spendcap.standalone.proxy.client_address"
+AXES_LOCKOUT_TEMPLATE = "spendcap/locked_out.html"
+AXES_DISABLE_ACCESS_LOG = True
+AXES_VERBOSE = False
+
+EMAIL_HOST = ""  # not Django's default, localhost
+if env.str("SPENDCAP_EMAIL_URL", ""):
+    vars().update(env.email_url("SPENDCAP_EMAIL_URL"))
+DEFAULT_FROM_EMAIL = env.str("SPENDCAP_EMAIL_FROM", f"spendcap@{_public.hostname or 'localhost'}")
 
 _database: dict[str, Any] = {
     "ENGINE": "django.db.backends.sqlite3",
@@ -113,8 +151,9 @@ CELERY_BEAT_SCHEDULE = BEAT_SCHEDULE
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # keeps no file
 # Scheduled tasks have a queue and a worker of their own, so that long jobs never delay an expiry.
 CELERY_TASK_DEFAULT_QUEUE = "jobs"
-CELERY_TASK_QUEUES = {"jobs": {"routing_key": "jobs"}, "upkeep": {"routing_key": "upkeep"}}
+CELERY_TASK_QUEUES = {name: {"routing_key": name} for name in ("jobs", "upkeep", "alerts")}
 CELERY_TASK_ROUTES = {name: {"queue": "upkeep"} for name in BEAT_SCHEDULE}
+CELERY_TASK_ROUTES["spendcap.send_alerts"] = {"queue": "alerts"}  # a receiver may be slow
 CELERY_WORKER_PREFETCH_MULTIPLIER = 1
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_WORKER_HIJACK_ROOT_LOGGER = False

@@ -129,8 +129,9 @@ def test_the_limits_are_refused_by_name(monkeypatch):
     with pytest.raises(TooLargeError, match="at most 4194304 bytes"):
         load(CLEAN + "\n" * 4_194_304)
     monkeypatch.setattr(imports, "MAX_CHANGES", 3)
+    assert len(load(CLEAN)) == 4  # no claim can be waiting for a new tenant
     with pytest.raises(TooLargeError, match="would make 4 changes"):
-        load(CLEAN)
+        load(CLEAN.replace("beta", "gamma").replace("month", "day") + "acme,x,usd,1,day")
 
 
 def test_an_absent_column_keeps_its_value_and_an_empty_cap_cell_clears_it():

@@ -9,6 +9,7 @@ from django.core.management import CommandError
 from django.db import connection
 
 from spendcap.management.base import SpendcapCommand
+from spendcap.services.deliveries import SENDERS
 from spendcap.standalone import first_start
 from spendcap.standalone.settings import env
 from spendcap.standalone.supervisor import supervise
@@ -42,12 +43,14 @@ class Command(SpendcapCommand):
             self._greet(host, port, first_start.create_first_admin())
         connection.close()
 
-        if address not in ("127.0.0.1", "::1"):  # others will reach it by a name we cannot know
+        # Others will reach it by a name that we cannot know.
+        if address not in ("127.0.0.1", "::1") and not settings.SPENDCAP_URL:
             os.environ.setdefault("SPENDCAP_ALLOWED_HOSTS", "*")
         # Messages are JSON, so Celery's warning about pickle as root does not apply.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
         parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
-        supervise({only: parts[only]} if only else parts)
+        parts = {only: parts[only]} if only else parts
+        supervise(parts | ({"alerts": _alerts()} if "worker" in parts else {}))
 
     def _greet(self, host: str, port: int, password: str | None) -> None:
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -97,6 +100,11 @@ def _celery(queue: str, *options: str) -> list[str]:
 
 def _worker() -> list[str]:
     return _celery("jobs", f"--concurrency={env.int('SPENDCAP_JOB_WORKERS', 4)}")
+
+
+def _alerts() -> list[str]:
+    """Threads, since they only wait for receivers."""
+    return _celery("alerts", "--pool=threads", f"--concurrency={SENDERS}")
 
 
 def _beat() -> list[str]:

@@ -1,0 +1,129 @@
+"""CSV in the admin: downloads of what a list shows, and the import with its preview."""
+
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from django.contrib import messages
+from django.contrib.admin.options import IncorrectLookupParameters
+from django.core import signing
+from django.core.exceptions import BadRequest, PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.http.response import HttpResponseBase
+from django.urls import URLPattern, path
+
+from spendcap import services
+from spendcap.admin.base import BaseAdmin, actor
+from spendcap.admin.caps import may_see_caps
+from spendcap.errors import InvalidError, SpendcapError
+from spendcap.models import Tenant
+from spendcap.reports import exports
+from spendcap.reports.changes import summary_in_words
+from spendcap.reports.usage import usage
+from spendcap.rules.limits import MAX_BODY_BYTES
+from spendcap.rules.operations import digest
+from spendcap.rules.windows import Calendar
+
+PREVIEWED_CHANGES = 500
+_IMPORTING = [f"spendcap.{do}_{what}" for do in ("add", "change") for what in ("tenant", "cap")]
+_SALT = "spendcap.import"
+
+Export = Callable[[QuerySet[Any]], Iterator[str]]
+
+
+class DownloadsAdmin(BaseAdmin):
+    """A list with buttons that download all the rows that its filters leave."""
+
+    change_list_template = "admin/spendcap/list_with_files.html"
+
+    def downloads(self, request: HttpRequest) -> dict[str, Export]:
+        raise NotImplementedError
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.download_view)
+        return [path("<slug:name>.csv", view), *super().get_urls()]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {"downloads": list(self.downloads(request)), **(extra_context or {})}
+        return super().changelist_view(request, context)
+
+    def download_view(self, request: HttpRequest, name: str) -> HttpResponseBase:
+        export = self.downloads(request).get(name)
+        if export is None or not self.has_view_permission(request):
+            raise PermissionDenied
+        try:
+            rows = self.get_changelist_instance(request).queryset.prefetch_related(None)
+            return exports.download(export(rows), f"{name}.csv")
+        except IncorrectLookupParameters:
+            raise BadRequest from None
+        except SpendcapError as error:
+            self.message_user(request, f"Not now: {error.detail}.", messages.ERROR)
+            return HttpResponseRedirect(f"./?{request.GET.urlencode()}")
+
+
+class EntryFilesAdmin(DownloadsAdmin):
+    def downloads(self, request: HttpRequest) -> dict[str, Export]:
+        tenant = Tenant.objects.filter(slug=request.GET.get("tenant", "").strip("\0 "))
+        group_by = ["tenant", "model"]
+
+        def daily_usage(entries: QuerySet[Any]) -> Iterator[str]:
+            calendar = next((each.calendar for each in tenant), Calendar())
+            sums = usage(entries, calendar, interval="day", group_by=group_by)
+            return exports.usage_csv(sums, group_by)
+
+        return {"entries": exports.entries_csv, "usage": daily_usage}
+
+
+class CapFilesAdmin(DownloadsAdmin):
+    def downloads(self, request: HttpRequest) -> dict[str, Export]:
+        return {"caps": exports.caps_csv} if may_see_caps(request) else {}
+
+    def get_urls(self) -> list[URLPattern]:
+        view = self.admin_site.admin_view(self.import_view)
+        return [path("import/", view, name="spendcap_tenant_import"), *super().get_urls()]
+
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        context = {"may_import": request.user.has_perms(_IMPORTING), **(extra_context or {})}
+        return super().changelist_view(request, context)
+
+    def import_view(self, request: HttpRequest) -> HttpResponse:
+        if not request.user.has_perms(_IMPORTING):
+            raise PermissionDenied
+        context: dict[str, Any] = {"title": "Import tenants and caps"}
+        if request.method != "POST":
+            return self.page(request, "import.html", **context)
+        try:
+            data, previewed = _sent(request)
+            changes = services.import_caps(data, dry_run=True)
+            shown = digest({"changes": [change._asdict() for change in changes]})
+            if changes and shown == previewed:
+                changes = services.import_caps(data, actor=actor(request))
+                done = f"Imported {summary_in_words(changes)}."
+                self.message_user(request, done, messages.SUCCESS)
+                return HttpResponseRedirect(self.url(request, "tenant"))
+        except SpendcapError as error:
+            return self.page(request, "import.html", problems=error.detail.split("\n"), **context)
+        return self.page(
+            request,
+            "import.html",
+            # The file rides in the form, so that any server can take the confirmation.
+            previewed=signing.dumps([b64encode(data).decode(), shown], salt=_SALT, compress=True),
+            is_stale=previewed is not None,
+            summary=summary_in_words(changes),
+            changes=changes[:PREVIEWED_CHANGES],
+            not_shown=len(changes[PREVIEWED_CHANGES:]),
+            **context,
+        )
+
+
+def _sent(request: HttpRequest) -> tuple[bytes, str | None]:
+    """The file and, once it has been previewed, a digest of the changes that were shown."""
+    if "file" in request.FILES:
+        upload: Any = request.FILES["file"]
+        return upload.read(MAX_BODY_BYTES + 1), None
+    try:
+        encoded, shown = signing.loads(request.POST.get("previewed", ""), salt=_SALT)
+    except signing.BadSignature:
+        raise InvalidError("choose a file") from None
+    return b64decode(encoded), shown

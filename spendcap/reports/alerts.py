@@ -1,0 +1,66 @@
+"""Alerts, destinations and deliveries as plain JSON."""
+
+from spendcap.models import Alert, Delivery, Destination
+from spendcap.reports.records import Record, amount, moment
+from spendcap.rules.windows import LIFETIME
+
+
+def alert(row: Alert) -> Record:
+    resets = row.window_end != LIFETIME.end
+    return {
+        "id": row.pk,
+        "tenant": row.tenant.slug if row.tenant else None,
+        "kind": row.kind,
+        "threshold": row.threshold or None,
+        "summary": summary(row),
+        "name": row.cap_name,
+        "meter": row.meter,
+        "period": row.period,
+        "value": row.value or None,
+        "cap": amount(row.cap, row.meter),
+        "spent": amount(row.spent, row.meter),
+        "window_start": moment(row.window_start) if resets else None,
+        "resets_at": moment(row.window_end) if resets else None,
+        "created_at": moment(row.created_at),
+    }
+
+
+def summary(row: Alert) -> str:
+    what = {
+        "threshold": f"has reached {row.threshold}%",
+        "refusal": "has begun to refuse claims",
+        "overrun": "has had an overrun",
+    }
+    whose = f" for {row.value!r}" if row.value else ""
+    owner = row.tenant.slug if row.tenant else "The platform"
+    return f"{owner}: cap {row.cap_name!r}{whose} {what[row.kind]}"
+
+
+def destination(row: Destination) -> Record:
+    """Without the secret, so that it is fit for lists and the audit trail."""
+    return {
+        "name": row.name,
+        "tenant": row.tenant.slug if row.tenant else None,
+        "email": row.email or None,
+        "url": row.url or None,
+        "kinds": row.kinds,
+        "enabled": row.enabled,
+    }
+
+
+def delivery(row: Delivery) -> Record:
+    return {
+        "id": row.pk,
+        "alert": row.alert_id,
+        "destination": row.destination.name,
+        "message_id": message_id(row),
+        "state": row.state,
+        "attempts": row.attempts,
+        "log": row.log,
+        "created_at": moment(row.created_at),
+        "next_attempt_at": moment(row.next_attempt_at),
+    }
+
+
+def message_id(row: Delivery) -> str:
+    return f"msg_{row.message_id.hex}"

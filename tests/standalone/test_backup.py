@@ -1,0 +1,123 @@
+"""The recipes of docs/operations.md, run from its own text."""
+
+import re
+import shlex
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import pytest
+from django.db import connection
+
+from tests.harness.install import ROOT, Install
+
+FILL = """
+from datetime import UTC, datetime
+from axes.models import AccessAttempt
+from django.contrib.auth.models import Permission, User
+from spendcap import models, services
+from spendcap.services import deliveries, totals
+
+services.put_plan("free", default=True)
+services.put_cap("c", plan="free", meter="usd", amount=10, period="lifetime", alert_at=[1])
+acme, _ = services.put_tenant("acme", name="Zoë \\\\N 💸")
+user = User.objects.create_user("ann")
+user.user_permissions.add(Permission.objects.get(codename="view_entry"))
+services.set_members("acme", [user])
+services.put_destination("ops", email="ops@example.com")
+services.claim("acme", amounts={"usd": 1}, labels={"user": "zoë"}, idempotency_key="k")
+last_moment = datetime(2024, 3, 31, 23, 59, 59, 999999, UTC)
+services.spend("acme", amounts={"usd": 2, "bytes": 2**62 + 1}, force=True, at=last_moment)
+services.adjust("acme", amounts={"usd": "-0.000000001"}, reason="a\\tb\\nc\\\\")
+models.Job.objects.create(
+    tenant=acme, kind="fetch", options={}, labels={}, total=1, created_at=last_moment,
+    seconds_run=0.1 + 0.2,
+).results.create(index=0, text="a page")
+AccessAttempt.objects.create(username="ann", ip_address="2001:db8::1", failures_since_start=1)
+deliveries.dispatch()
+totals.advance()
+services.put_tenant("gone")
+services.remove_tenant("gone")
+"""
+SHOW = """
+import json
+from django.apps import apps
+from spendcap import services
+
+for model in apps.get_models(include_auto_created=True):
+    for row in model._base_manager.order_by("pk").values():
+        print(model.__name__, json.dumps(row, sort_keys=True, default=str))
+"""
+GO_ON = """
+from spendcap import services
+
+services.spend("acme", amounts={"usd": 1})
+print("The next tenant is", services.put_tenant("next")[0].pk)
+"""
+
+
+def shell(install, code):
+    return install.run("shell", "--verbosity=0", "--command", code).stdout
+
+
+def follow(install, heading, **env):
+    text = (ROOT / "docs/operations.md").read_text()
+    recipe = re.search(rf"^#+ {heading}\n.*?```sh\n(.*?)```", text, re.DOTALL | re.MULTILINE)[1]
+    script = f'spendcap() {{ {shlex.join(install.command)} "$@"; }}\n{recipe}'
+    done = subprocess.run(
+        ["bash", "-euc", script],
+        env=install.env | env,
+        cwd=install.folder,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def filled(install):
+    """Every row, as text."""
+    rows = shell(install, FILL + SHOW)
+    assert "23:59:59.999999" in rows
+    return rows
+
+
+@pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
+def test_sqlite_is_backed_up_while_in_use_and_restored(install):
+    if connection.vendor != "sqlite":
+        pytest.skip("runs with the other tests on SQLite")
+    install.key()
+    path = install.folder / "data/db.sqlite3"
+    with closing(sqlite3.connect(path)) as in_use:  # so the latest writes are only in the WAL file
+        in_use.execute("SELECT * FROM spendcap_tenant").fetchall()
+        rows = filled(install)
+        follow(install, "Back up SQLite")
+    path.write_bytes(b"the disk is damaged")
+    assert "Every counter equals" in follow(install, "Restore SQLite")
+    assert shell(install, SHOW + GO_ON) == f"{rows}The next tenant is 3\n"
+
+
+@pytest.mark.postgres
+def test_postgresql_is_backed_up_and_restored(install):
+    install.key()
+    rows = filled(install)
+    follow(install, "Back up PostgreSQL")
+    with Install(install.folder) as new:
+        assert "Every counter equals" in follow(new, "Restore PostgreSQL")
+        assert shell(new, SHOW + GO_ON) == f"{rows}The next tenant is 3\n"
+
+
+@pytest.mark.postgres
+def test_moving_to_postgresql_keeps_every_row_microsecond_and_sequence(install):
+    with Install(install.folder, DATABASE_URL="") as old:
+        old.key()
+        rows = filled(old)
+    path = install.folder / "data/db.sqlite3"
+    with closing(sqlite3.connect(path)) as in_use:
+        in_use.execute("SELECT * FROM spendcap_tenant").fetchall()
+        assert "stop spendcap first" in install.run("copydb", path, check=False).stderr
+
+    assert "Every counter equals" in follow(install, "From SQLite to PostgreSQL")
+    assert "the target is not empty" in install.run("copydb", path, check=False).stderr
+    assert shell(install, SHOW + GO_ON) == f"{rows}The next tenant is 3\n"
