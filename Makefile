@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run demo test lint bench
 
 run: .venv/run.stamp
 	$(BIN)/spendcap serve $(ARGS)
+
+demo: .venv/run.stamp
+	$(BIN)/spendcap demo $(ARGS)
 
 test: .venv/dev.stamp
 	$(BIN)/pytest -n auto --dist loadfile $(ARGS)

@@ -40,3 +40,8 @@ def can_send_email() -> bool:
     if settings.EMAIL_BACKEND != "django.core.mail.backends.smtp.EmailBackend":
         return True
     return bool(settings.is_overridden("EMAIL_HOST") and settings.EMAIL_HOST)  # type: ignore[misc]
+
+
+def is_demo() -> bool:
+    """`spendcap demo` sets this, and the dashboard then says that its data is made up."""
+    return bool(getattr(settings, "SPENDCAP_DEMO", False))

@@ -1,12 +1,14 @@
 """Who may see what, and the headers that every page carries."""
 
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from functools import wraps
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import global_settings, settings
 from django.contrib.auth.views import redirect_to_login
+from django.contrib.messages import get_messages
 from django.db.models import QuerySet
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse
@@ -14,9 +16,18 @@ from django.http.response import HttpResponseBase
 from django.shortcuts import render, resolve_url
 from django.templatetags.static import static
 from django.urls import NoReverseMatch, reverse
+from django.utils import timezone, translation
 from django.utils.cache import add_never_cache_headers
+from django.views.decorators.csrf import csrf_protect
 
-from spendcap.errors import InvalidError, NotFoundError, PermissionDeniedError, SpendcapError
+from spendcap import conf
+from spendcap.errors import (
+    InvalidError,
+    NotFoundError,
+    PermissionDeniedError,
+    SpendcapError,
+    UnavailableError,
+)
 from spendcap.models import Tenant
 from spendcap.services.locks import reaching_database
 
@@ -39,7 +50,7 @@ def hardened(view: View) -> View:
         add_never_cache_headers(response)
         return response
 
-    return non_atomic_requests(wrapper)
+    return non_atomic_requests(csrf_protect(wrapper))
 
 
 def page(view: View) -> View:
@@ -56,22 +67,32 @@ def page(view: View) -> View:
                 return view(request, **kwargs)
         except SpendcapError as error:
             context = {"title": _TITLES.get(error.status, "Try again shortly"), "error": error}
-            return render(request, "spendcap/dashboard/error.html", context, status=error.status)
+            if isinstance(error, UnavailableError):  # even the user cannot be looked up
+                return render(request, "spendcap/dashboard/error.html", context, status=503)
+            return show(request, "error", context, status=error.status)
 
     return hardened(wrapper)
 
 
 def show(
-    request: HttpRequest, name: str, context: dict[str, Any], status: int = 200
+    request: HttpRequest,
+    name: str,
+    context: dict[str, Any],
+    *,
+    zone: tzinfo = UTC,
+    status: int = 200,
 ) -> HttpResponse:
-    staff = is_staff(request)
+    """The templates rely on none of a host's context processors, nor on its zone or locale."""
     shared = {
+        "request": request,
         "viewer": request.user,
-        "staff": staff,
-        "admin_url": admin_url("index") if staff else None,
-        "demo": getattr(settings, "SPENDCAP_DEMO", False),
+        "staff": is_staff(request),
+        "admin_url": admin_url("index") if is_staff(request) else None,
+        "messages": get_messages(request),
+        "demo": conf.is_demo(),
     }
-    return render(request, f"spendcap/dashboard/{name}.html", shared | context, status=status)
+    with timezone.override(zone), translation.override("en"):
+        return render(request, f"spendcap/dashboard/{name}.html", shared | context, status=status)
 
 
 def sign_in_url() -> str:

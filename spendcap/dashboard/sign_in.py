@@ -1,11 +1,11 @@
 """Signing in and out. Members are not staff, so the admin's page would turn them away."""
 
-from django.conf import settings
 from django.contrib.auth.views import LoginView, LogoutView, redirect_to_login
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.urls import reverse
 
+from spendcap import conf
 from spendcap.dashboard.access import hardened, sign_in_url
 
 
@@ -16,7 +16,7 @@ def sign_in(request: HttpRequest) -> HttpResponseBase:
     view = LoginView.as_view(
         template_name="spendcap/dashboard/sign_in.html",
         next_page="spendcap:overview",
-        extra_context={"demo": getattr(settings, "SPENDCAP_DEMO", False)},
+        extra_context={"demo": conf.is_demo()},
     )
     return view(request)
 

@@ -1,10 +1,25 @@
-from django.urls import path
+from django.urls import include, path
 
-from spendcap.dashboard import overview, sign_in
+from spendcap.dashboard import actions, breakdown, jobs, lists, overview, sign_in, tenant
+
+_of_tenant = [
+    path("", tenant.tenant_page, name="tenant"),
+    path("breakdown/", breakdown.whole, name="breakdown"),
+    *(path(f"{name}/", lists.records, {"name": name}, name=name) for name in lists.LISTS),
+    path("entries.csv", lists.download, {"name": "entries"}, name="entries-csv"),
+    path("usage.csv", lists.download, {"name": "usage"}, name="usage-csv"),
+    path("jobs/", jobs.job_list, name="tenant-jobs"),
+    path("jobs/<uuid:job_id>/", jobs.job_page, name="job"),
+    path("caps/<str:name>/", actions.edit_cap, name="edit-cap"),
+    path("caps/<str:name>/top-up/", actions.top_up, name="top-up"),
+    path("freeze/", actions.freeze, {"frozen": True}, name="freeze"),
+    path("unfreeze/", actions.freeze, {"frozen": False}, name="unfreeze"),
+]
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
     path("login/", sign_in.sign_in, name="login"),
     path("logout/", sign_in.sign_out, name="logout"),
-    path("tenants/<str:slug>/", overview.tenant, name="tenant"),
+    path("jobs/", jobs.job_list, name="jobs"),
+    path("tenants/<str:slug>/", include(_of_tenant)),
 ]

@@ -99,13 +99,13 @@ class Install:
 class Server:
     """One `spendcap serve`, in a process group of its own."""
 
-    def __init__(self, install, only, port, env):
+    def __init__(self, install, only, port, env, command="serve"):
         self.install, self.port, self.url = install, port, f"http://127.0.0.1:{port}"
         self._log = install.folder / f"serve-{len(install.servers)}.log"
         self._clients = []
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*install.command, "serve", f"--port={port}", *([f"--only={only}"] * bool(only))],
+                [*install.command, command, f"--port={port}", *([f"--only={only}"] * bool(only))],
                 env=install.env | env,
                 cwd=install.folder,
                 stdout=log,

@@ -1,0 +1,135 @@
+"""Fill the database that the environment names for the dashboard's benchmark.
+
+usage: python -m benchmarks.dashboard_seed TENANTS ENTRIES PATH...
+
+Tenants, claims and entries are written in bulk. Rollups and counters come from the services. It
+prints a staff session, and the number of queries that each path takes.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import accumulate, islice
+from random import Random
+from typing import Any
+from uuid import uuid4
+
+import django
+
+DAYS = 30
+UNFOLDED_CALLS = 100
+ZONES = ["UTC", "Europe/Amsterdam", "America/New_York", "Asia/Kolkata", "Australia/Sydney"]
+MODELS = ["gpt-4o", "gpt-4o-mini", "claude-sonnet-4-5", "claude-haiku-4-5"]
+DOLLAR = 10**9
+
+
+def calls(ids: list[int], count: int, now: datetime) -> Iterator[tuple[int, datetime, Any, Any]]:
+    """Half are spread evenly, so that every tenant spends, and half by Zipf's law."""
+    dice, zipf = Random(1), list(accumulate(1 / rank for rank in range(1, len(ids) + 1)))
+    for number in range(count):
+        tenant_id = dice.choice(ids) if number % 2 else dice.choices(ids, cum_weights=zipf)[0]
+        labels = {"model": dice.choice(MODELS), "user": f"user-{dice.randrange(50)}"}
+        amounts = {
+            "usd": dice.randrange(1, DOLLAR),
+            "attempts": 1,
+            "input_tokens": dice.randrange(1, 10**5),
+            "output_tokens": dice.randrange(1, 10**4),
+        }
+        yield tenant_id, now - timedelta(days=DAYS) * (1 - number / count), labels, amounts
+
+
+def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
+    from spendcap import models
+    from spendcap.rules.claims import Booked, Claim
+    from spendcap.rules.stored import claim_to_row
+    from spendcap.services.locks import transaction
+    from spendcap.services.sql import Database
+
+    database, claims, entries, refusals = Database(), [], [], {}
+    for number, (tenant_id, moment, labels, amounts) in enumerate(some):
+        booked = {meter: Booked(amount) for meter, amount in amounts.items()}
+        claim = Claim(uuid4().hex, amounts, labels, moment, moment, state="settled", booked=booked)
+        at, whose = database.store_time(moment), {"tenant_id": tenant_id, "labels": labels}
+        claims.append({**claim_to_row(claim), **whose, "created_at": at, "expires_at": at})
+        entry = {**whose, "claim_id": claim.id, "kind": "spend", "at": at, "booked_at": at}
+        entries += [{**entry, "meter": meter, **part._asdict()} for meter, part in booked.items()]
+        if number % 50 == 0:
+            texts = dict.fromkeys(["source", "cap_name", "value", "meter", "detail"], "")
+            refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, **texts}
+            refusals[number] = {**whose, **refusal, "minute": at, "last_at": at}
+    with transaction():
+        database.write(
+            {models.Claim: claims, models.Entry: entries, models.Refusal: [*refusals.values()]}
+        )
+
+
+def analyse() -> None:
+    """What autovacuum would have done by now. SQLite runs with no statistics."""
+    from django.db import connection
+
+    if connection.vendor == "postgresql":
+        connection.cursor().execute("VACUUM ANALYZE")
+
+
+def fill(tenants: int, entries: int) -> float:
+    """Returns how many entries a second were folded."""
+    from spendcap import services
+    from spendcap.models import Cap, Counter, Tenant
+    from spendcap.models.functions import database_now
+    from spendcap.services import rollups, upkeep
+
+    plan, _ = services.put_plan("standard")
+    services.put_cap("monthly", plan="standard", meter="usd", amount=10**5, period="month")
+    services.put_cap("daily", plan="standard", meter="attempts", amount=10**5, period="day")
+    rows = Tenant.objects.bulk_create(
+        Tenant(slug=f"tenant-{n}", plan=plan if n % 20 != 19 else None, time_zone=ZONES[n % 5 - 4])
+        for n in range(tenants)
+    )
+    Cap.objects.bulk_create(
+        Cap(tenant=row, name="monthly", meter="usd", amount=8 * DOLLAR, period="month")
+        for row in rows[5::10]
+    )
+    traffic = calls([row.pk for row in rows], entries // 4, database_now())
+    history = islice(traffic, entries // 4 - UNFOLDED_CALLS)
+    while some := list(islice(history, 2000)):
+        write(some)
+    analyse()
+    started = time.perf_counter()
+    rollups.fold()
+    rate = entries / (time.perf_counter() - started)
+    write(list(traffic))
+    for _ in range(0, tenants, upkeep.BUILDS_PER_RUN):
+        upkeep.build_windows()
+    Counter.objects.filter(spent=0).delete()  # an idle tenant's are swept
+    analyse()
+    return rate
+
+
+def main(tenants: int, entries: int, paths: list[str]) -> None:
+    from django.contrib.auth.models import User
+    from django.db import connection
+    from django.test import Client
+    from django.test.utils import CaptureQueriesContext
+
+    from spendcap.standalone.first_start import migrate
+
+    migrate()
+    rate = fill(tenants, entries)
+    client, queries = Client(headers={"Host": "localhost"}), {}
+    client.force_login(User.objects.create_superuser("bench"))
+    for path in paths:
+        connection.queries_log.clear()
+        with CaptureQueriesContext(connection) as captured:
+            client.get(path)
+        queries[path] = len(captured)
+    session = client.cookies["sessionid"].value
+    print(json.dumps({"session": session, "queries": queries, "folded_per_second": rate}))
+
+
+if __name__ == "__main__":
+    os.environ["DJANGO_SETTINGS_MODULE"] = "spendcap.standalone.settings"
+    django.setup()
+    main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:])

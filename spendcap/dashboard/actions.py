@@ -1,0 +1,160 @@
+"""What staff can change from a tenant's page: a cap's amount, a top-up, and the freeze."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+from uuid import uuid4
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.views.decorators.http import require_POST
+
+from spendcap import services
+from spendcap.dashboard.access import find_tenant, page, require, show
+from spendcap.dashboard.figures import natural
+from spendcap.dashboard.gauges import Gauge
+from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
+from spendcap.models import Tenant
+from spendcap.models.functions import database_now
+from spendcap.reports import records
+from spendcap.reports.budget import budget_lines
+from spendcap.rules.amounts import USD
+from spendcap.rules.caps import Cap
+from spendcap.rules.limits import MAX_LABEL_LENGTH
+from spendcap.rules.typed import read_number, write_number
+from spendcap.services.locks import lock_tenant
+
+
+class AmountForm(forms.Form):
+    amount = forms.CharField(
+        widget=forms.TextInput({"inputmode": "decimal", "autocomplete": "off", "autofocus": True})
+    )
+    # The cap's meter when the form was drawn: 500 tokens must never become 500 dollars.
+    meter = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, request: HttpRequest, cap: Cap, **initial: object) -> None:
+        data = request.POST if request.method == "POST" else None
+        super().__init__(data, initial={"meter": cap.meter, **initial})
+        self.fields["amount"].help_text = (
+            "In US dollars." if cap.meter == USD else f"In {cap.meter}."
+        )
+
+    def number(self, cap: Cap) -> Decimal:
+        if self.cleaned_data["meter"] not in ("", cap.meter):
+            raise InvalidError(f"This cap now counts {cap.meter}. Open the form again.")
+        return read_number(self.cleaned_data["amount"], field="amount", money=cap.meter == USD)
+
+
+class TopUpForm(AmountForm):
+    value = forms.CharField(max_length=MAX_LABEL_LENGTH, required=False)
+    reason = forms.CharField(max_length=1000, help_text="Kept in the audit trail.")
+    key = forms.CharField(widget=forms.HiddenInput, required=False)  # a second click is a replay
+
+    def __init__(self, request: HttpRequest, cap: Cap) -> None:
+        super().__init__(request, cap, key=uuid4().hex, value=request.GET.get("value"))
+        if cap.per:
+            self.fields["value"].label = f"For which {cap.per}"
+            self.fields["value"].help_text = f"Leave it empty for claims that name no {cap.per}."
+        else:
+            del self.fields["value"]
+
+
+@page
+def edit_cap(request: HttpRequest, slug: str, name: str) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    gauge = _gauge(tenant, name)
+    cap = gauge.line.cap
+    form = AmountForm(request, cap, amount=write_number(records.amount(cap.amount, cap.meter)))
+    _require_for(request, cap)
+
+    def save() -> str:
+        with lock_tenant(slug):  # so that the fields which we keep cannot change meanwhile
+            old = _gauge(find_tenant(request, slug), name).line.cap
+            _require_for(request, old)
+            kept: Any = {field: getattr(old, field) for field in ("meter", "period", "mode")}
+            kept |= {"match": dict(old.match), "per": old.per or None, "alert_at": [*old.alert_at]}
+            new, _ = services.put_cap(
+                name, tenant=slug, actor=_actor(request), amount=form.number(old), **kept
+            )
+        return f"The cap {name} is now {natural(new.amount, new.meter)}."
+
+    return _submit(request, "edit_cap", tenant, gauge, form, save)
+
+
+@page
+def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    require(request, "add_topup")
+    gauge = _gauge(tenant, name, request.GET.get("value", ""))
+    cap = gauge.line.cap
+    form = TopUpForm(request, cap)
+
+    def save() -> str:
+        value = form.cleaned_data.get("value")
+        made, _ = services.top_up(
+            slug,
+            name,
+            amount=form.number(cap),
+            reason=form.cleaned_data["reason"],
+            labels={cap.per: value} if value else {},
+            idempotency_key=form.cleaned_data["key"] or None,
+            actor=_actor(request),
+        )
+        return f"The cap {name} is topped up by {natural(made.amount, made.meter)}."
+
+    return _submit(request, "top_up", tenant, gauge, form, save)
+
+
+@page
+@require_POST
+def freeze(request: HttpRequest, slug: str, frozen: bool) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    require(request, "change_tenant")
+    services.put_tenant(slug, frozen=frozen, actor=_actor(request))
+    return _done(request, tenant, f"{tenant} is {'now' if frozen else 'no longer'} frozen.")
+
+
+def _require_for(request: HttpRequest, cap: Cap) -> None:
+    """A plan's cap is not changed here: the tenant gets one of its own in its place."""
+    require(request, "change_cap" if cap.source == "tenant" else "add_cap")
+
+
+def _gauge(tenant: Tenant, name: str, value: str = "") -> Gauge:
+    now = database_now()
+    for line in budget_lines(tenant, at=now, platform=False):
+        if line.cap.name == name:
+            if line.cap.per and value:
+                lines = budget_lines(tenant, at=now, labels={line.cap.per: value}, platform=False)
+                line = next((each for each in lines if each.cap.name == name), line)
+            return Gauge(line, now, tenant.time_zone)
+    raise NotFoundError(f"{tenant} has no cap {name!r}")
+
+
+def _submit(
+    request: HttpRequest,
+    template: str,
+    tenant: Tenant,
+    gauge: Gauge,
+    form: forms.Form,
+    save: Callable[[], str],
+) -> HttpResponse:
+    if form.is_valid():
+        try:
+            return _done(request, tenant, save())
+        except InvalidError as error:
+            named = error.field in form.fields
+            form.add_error(error.field if named else None, error.reason if named else error.detail)
+        except IdempotencyConflictError:
+            form.add_error(None, "This form has made a top-up already. Open it again for another.")
+    return show(request, template, {"tenant": tenant, "gauge": gauge, "form": form})
+
+
+def _done(request: HttpRequest, tenant: Tenant, message: str) -> HttpResponse:
+    messages.success(request, message, fail_silently=True)
+    return redirect("spendcap:tenant", tenant.slug)
+
+
+def _actor(request: HttpRequest) -> str:
+    return f"user {request.user.get_username()}"

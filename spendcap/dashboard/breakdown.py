@@ -1,0 +1,96 @@
+"""A tenant's spend by model, from rollups, and by any other label, from a bounded range."""
+
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+from django.db.models import FloatField, Sum
+from django.db.models.functions import Cast
+from django.http import HttpRequest, HttpResponse
+
+from spendcap.dashboard.access import find_tenant, page, show
+from spendcap.dashboard.choices import Page, Scope, page_of, slice_of
+from spendcap.errors import InvalidError
+from spendcap.models import Tenant
+from spendcap.models.functions import Member, database_now
+from spendcap.reports.rollups import ENTRY_SUMS, Rollups, Spend
+from spendcap.reports.usage import find_entries
+from spendcap.rules.amounts import USD
+from spendcap.rules.claims import TOKENS
+from spendcap.rules.fields import LabelKey, check
+
+TOP = 8
+PAGE_SIZE = 100
+PREVIEW_ENTRIES = 5000
+MAX_DAYS = 92
+_SAMPLE = 200  # the newest entries, whose labels are offered
+
+Row = dict[str, Any]
+
+
+def by_model(tenant: Tenant, scope: Scope, rollups: Rollups) -> Page[Row]:
+    return _with_bars(slice_of(_models(tenant, scope, rollups), TOP))
+
+
+def preview(request: HttpRequest, tenant: Tenant, scope: Scope) -> dict[str, Any]:
+    """Only as far back as the newest entries reach, so that a busy tenant's page stays quick."""
+    newest = find_entries(tenant, since=scope.window.start, until=scope.window.end).order_by("-at")
+    seen = Counter(
+        key for labels in newest.values_list("labels", flat=True)[:_SAMPLE] for key in labels
+    )
+    del seen["model"]
+    keys = sorted(seen, key=lambda key: (key != "user", -seen[key], key))
+    key = _label(request, keys[0] if keys else "user")
+    beyond = newest.values_list("at", flat=True)[PREVIEW_ENTRIES : PREVIEW_ENTRIES + 1]
+    since = next(iter(beyond), None)
+    found = slice_of(_values(tenant, scope, key, since or scope.window.start), TOP)
+    return {"key": key, "offered": keys, "since": since, "page": _with_bars(_read(found))}
+
+
+@page
+def whole(request: HttpRequest, slug: str) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    scope, key = Scope(request, tenant.calendar, database_now()), _label(request, "user")
+    if key == "model":
+        found = page_of(request, _models(tenant, scope, Rollups()), PAGE_SIZE)
+    elif scope.days > MAX_DAYS:
+        raise InvalidError(f"spend by {key} is shown for at most {MAX_DAYS} days at a time")
+    else:
+        found = _read(page_of(request, _values(tenant, scope, key, scope.window.start), PAGE_SIZE))
+    context = {"tenant": tenant, "scope": scope, "key": key, "page": _with_bars(found)}
+    return show(request, "breakdown", context, zone=scope.zone)
+
+
+def _label(request: HttpRequest, default: str) -> str:
+    return str(check(LabelKey, request.GET.get("label", "").strip() or default, field="label"))
+
+
+def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:
+    rows: list[Row] = []
+    for name, sums in rollups.by_model(
+        tenant.pk, {scope.meter, USD, *TOKENS}, scope.window
+    ).items():
+        tokens = sum(sums[meter].amount for meter in TOKENS)
+        unpriced = 0 if sums[USD].amount else tokens
+        if any(sums[scope.meter]) or unpriced:
+            rows.append({"name": name, "spend": sums[scope.meter], "unpriced": unpriced})
+    return sorted(rows, key=lambda row: (-row["spend"].amount, row["name"]))
+
+
+def _values(tenant: Tenant, scope: Scope, key: str, since: datetime) -> Any:
+    entries = find_entries(tenant, since=since, until=scope.window.end, meter=scope.meter)
+    sums = entries.values(name=Member("labels", key)).annotate(**ENTRY_SUMS)
+    return sums.annotate(rank=Sum(Cast("amount", FloatField()))).order_by("-rank", "name")
+
+
+def _read(found: Page[Row]) -> Page[Row]:
+    return found._replace(
+        rows=[{"name": row["name"], "spend": Spend.read(row)} for row in found.rows]
+    )
+
+
+def _with_bars(found: Page[Row]) -> Page[Row]:
+    most = max([1, *(row["spend"].amount for row in found.rows)])
+    for row in found.rows:
+        row["width"] = f"{max(row['spend'].amount, 0) / most:.2%}"
+    return found

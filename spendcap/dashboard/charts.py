@@ -1,0 +1,130 @@
+"""The geometry of the charts. Places are percentages, so a chart fits any width with no script."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import accumulate, count, pairwise
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from django.utils.dateformat import format as format_date
+
+from spendcap.dashboard.figures import natural, short
+from spendcap.dashboard.gauges import Gauge
+from spendcap.models.meters import decimals
+from spendcap.reports.rollups import Spend
+from spendcap.rules.amounts import divide_up
+
+_TICKS = 7
+# For each interval: how a tick reads, and how the interval is named.
+_PATTERNS = {
+    "hour": ("H:i", "D j M, H:i"),
+    "day": ("j M", "D j M"),
+    "week": ("j M", r"\W\e\e\k \f\r\o\m j M Y"),
+}
+
+
+class _Axis:
+    """From a round number at or below the least value to one at or above the greatest."""
+
+    def __init__(self, values: Sequence[int], meter: str) -> None:
+        least, most = min(0, *values), max(0, *values)
+        most = most if most > least else 10 ** decimals(meter)
+        rounds = (digit * 10**power for power in count() for digit in (1, 2, 5))
+        step = next(step for step in rounds if 5 * step >= most - least)
+        self._low: int = least // step * step
+        self._high: int = divide_up(most, step) * step
+        self.lines = [
+            {"y": f"{self.y(value):.2%}", "label": short(value, meter), "zero": not value}
+            for value in range(self._low, self._high + 1, step)
+        ]
+
+    def y(self, value: float) -> float:
+        return (self._high - value) / (self._high - self._low)
+
+    def box(self, value: int) -> dict[str, str]:
+        top, bottom = sorted((self.y(0), self.y(value)))
+        return {"y": f"{top:.2%}", "height": f"{max(bottom - top, 0.005 * bool(value)):.2%}"}
+
+
+def bars(
+    edges: Sequence[datetime], sums: Sequence[Spend], meter: str, interval: str, zone: ZoneInfo
+) -> dict[str, Any]:
+    axis, width = _Axis([spend.amount for spend in sums], meter), 1 / len(sums)
+    columns = [
+        {
+            "name": format_date(start.astimezone(zone), _PATTERNS[interval][1]),
+            "amount": natural(spend.amount, meter),
+            "estimated": natural(spend.estimated, meter) if spend.estimated else "",
+            "left": f"{index * width:.2%}",
+            "x": f"{(index + 0.14) * width:.2%}",
+            "box": axis.box(spend.amount),
+            "guess": axis.box(max(0, min(spend.estimated, spend.amount))),
+        }
+        for index, (start, spend) in enumerate(zip(edges, sums, strict=False))
+    ]
+    return {
+        "grid": axis.lines,
+        "ticks": _ticks(edges, interval, zone, centred=True),
+        "columns": columns,
+        "slot": f"{width:.2%}",
+        "width": f"{width * 0.72:.2%}",
+        "estimated": any(spend.estimated for spend in sums),
+        "empty": not any(spend.amount for spend in sums),
+    }
+
+
+def cumulative(
+    gauge: Gauge, edges: Sequence[datetime], sums: Sequence[Spend], interval: str, zone: ZoneInfo
+) -> dict[str, Any]:
+    """The cap's spend up to now, and from there on at its present pace."""
+    line, now, start, end = gauge.line, gauge.now, edges[0], edges[-1]
+    amounts = [spend.amount for spend in sums]
+    # What a lifetime cap spent before the chart begins is where its curve starts.
+    totals = list(accumulate(amounts, initial=line.spent - sum(amounts)))
+    past = [(edge, total) for edge, total in zip(edges, totals, strict=True) if edge < now]
+    past.append((now, line.spent))
+    ahead = [past[-1], (end, line.spent + int(gauge.pace * (end - now).total_seconds()))]
+    if gauge.runs_out_at and gauge.runs_out_at < end:
+        ahead[1] = (gauge.runs_out_at, line.limit)
+    axis = _Axis([line.limit, *totals], line.cap.meter)
+
+    def place(moment: datetime, value: int) -> tuple[float, float]:
+        return (moment - start) / (end - start), axis.y(value)
+
+    def points(pairs: Sequence[tuple[datetime, int]]) -> str:
+        return " ".join("{:.4f},{:.4f}".format(*place(*pair)) for pair in pairs)
+
+    return {
+        "grid": axis.lines,
+        "ticks": _ticks(edges, interval, zone, centred=False),
+        "spent": points(past),
+        "area": points([(start, 0), *past, (now, 0)]),
+        "ahead": points(ahead) if gauge.pace and line.remaining else "",
+        "expected": ahead[1][1],
+        "now": [f"{part:.2%}" for part in place(*past[-1])],
+        "cap": f"{axis.y(line.limit):.2%}",
+    }
+
+
+def sparkline(sums: Sequence[Spend]) -> str:
+    """The points of a line in a box of 100 by 24."""
+    amounts = [spend.amount for spend in sums] * (2 if len(sums) == 1 else 1)
+    least, most = min(0, *amounts), max(0, *amounts)
+    across, up = 100 / (len(amounts) - 1), 22 / (most - least or 1)
+    return " ".join(
+        f"{index * across:.1f},{23 - (amount - least) * up:.1f}"
+        for index, amount in enumerate(amounts)
+    )
+
+
+def _ticks(
+    edges: Sequence[datetime], interval: str, zone: ZoneInfo, *, centred: bool
+) -> list[dict[str, str]]:
+    spans = list(pairwise(edges))
+    return [
+        {
+            "x": f"{(index + centred / 2) / len(spans):.2%}",
+            "label": format_date(spans[index][0].astimezone(zone), _PATTERNS[interval][0]),
+        }
+        for index in range(0, len(spans), divide_up(len(spans), _TICKS))
+    ]

@@ -1,0 +1,99 @@
+"""A budget line as a bar, with when it will run out."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cached_property
+from zoneinfo import ZoneInfo
+
+from django.db.models import OuterRef, Subquery
+from django.utils.dateformat import format as format_date
+
+from spendcap.models import Entry
+from spendcap.reports.standing import NEAR, share
+from spendcap.rules.caps import Line
+from spendcap.rules.windows import LIFETIME
+
+# For tenants. One that joined in mid-window has spent faster than the window's age suggests.
+FIRST_SPEND = Subquery(Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1])
+
+_DAY = timedelta(days=1)
+_HORIZON = timedelta(days=365)
+
+
+@dataclass
+class Gauge:
+    line: Line
+    now: datetime
+    time_zone: str = "UTC"
+    first_spend: datetime | None = None
+
+    @property
+    def share(self) -> float:
+        return max(share(self.line), 0)
+
+    @property
+    def percent(self) -> str:
+        """Rounded down, so that 100% means that nothing remains."""
+        line = self.line
+        return f"{max(line.spent + line.held, 0) * 100 // line.limit if line.limit else 100:,}%"
+
+    @property
+    def state(self) -> str:
+        return "at" if self.share >= 1 else "near" if self.share >= NEAR else "ok"
+
+    @property
+    def over(self) -> int:
+        return max(self.line.spent - self.line.limit, 0)
+
+    @property
+    def widths(self) -> tuple[str, str]:
+        """Where the spent and the held part end. A cap of 0 is full."""
+        line = self.line
+        spent = min(max(line.spent / line.limit, 0), 1) if line.limit else 1
+        return f"{spent:.2%}", f"{min(self.share, 1):.2%}"
+
+    @property
+    def period(self) -> str:
+        period = self.line.cap.period
+        return {"lifetime": "in all", "hour": "an hour"}.get(period, f"a {period}")
+
+    @property
+    def resets(self) -> str:
+        moment = self.line.resets_at
+        return self._local(moment, "D j M, H:i T") if moment else ""
+
+    @cached_property
+    def pace(self) -> float:
+        """Units a second, so far in this window. Its first moments count as a thirtieth of it."""
+        window = self.line.window
+        least = _DAY if window == LIFETIME else (window.end - window.start) / 30
+        since = max(window.start, self.first_spend or window.start)
+        return max(self.line.spent, 0) / max(self.now - since, least).total_seconds()
+
+    @cached_property
+    def runs_out_at(self) -> datetime | None:
+        """When, at that pace, nothing will remain. None if the cap resets first."""
+        line = self.line
+        if not (self.pace and line.remaining) or line.cap.period == "minute":
+            return None
+        seconds = line.remaining / self.pace
+        left = min(line.window.end - self.now, _HORIZON)
+        return self.now + timedelta(seconds=seconds) if seconds < left.total_seconds() else None
+
+    @property
+    def runs_out(self) -> str:
+        if (moment := self.runs_out_at) is None:
+            return ""
+        if self._local(moment, "Ymd") == self._local(self.now, "Ymd"):
+            return f"runs out about {self._local(moment, 'H:i T')} today"
+        far = moment - self.now > _HORIZON / 2
+        return f"runs out about {self._local(moment, 'j F Y' if far else 'j F')}"
+
+    def _local(self, moment: datetime, pattern: str) -> str:
+        return format_date(moment.astimezone(ZoneInfo(self.time_zone)), pattern)
+
+
+def tightest(gauges: list[Gauge]) -> Gauge | None:
+    """A shadow cap refuses nothing, so it is never the tightest."""
+    enforced = [gauge for gauge in gauges if gauge.line.cap.mode == "enforce"]
+    return max(enforced, key=lambda gauge: gauge.share, default=None)

@@ -1,0 +1,50 @@
+"""Jobs: their progress, why they stopped, what they found and what they spent."""
+
+from typing import get_args
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from django.db.models.functions import Left
+from django.http import HttpRequest, HttpResponse
+
+from spendcap.dashboard.access import find_tenant, is_staff, page, show, visible_tenants
+from spendcap.dashboard.choices import one_of, page_of
+from spendcap.models import Job
+from spendcap.models.jobs import State
+from spendcap.services.jobs import find_job
+
+PAGE_SIZE = 25
+TEXT_SHOWN = 4000  # characters of a fetched page
+
+
+@page
+def job_list(request: HttpRequest, slug: str | None = None) -> HttpResponse:
+    jobs = Job.objects.select_related("tenant").order_by("-created_at", "pk")
+    tenant = find_tenant(request, slug) if slug else None
+    if tenant:
+        jobs = jobs.filter(tenant=tenant)
+    elif not is_staff(request):
+        jobs = jobs.filter(tenant__in=visible_tenants(request))
+    if state := one_of(request, "state", get_args(State), ""):
+        jobs = jobs.filter(state=state)
+    context = {
+        "tenant": tenant,
+        "states": get_args(State),
+        "state": state,
+        "page": page_of(request, jobs, PAGE_SIZE),
+    }
+    return show(request, "jobs", context, zone=ZoneInfo(tenant.time_zone if tenant else "UTC"))
+
+
+@page
+def job_page(request: HttpRequest, slug: str, job_id: UUID) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    job = find_job(tenant.slug, job_id)
+    results = job.results.defer("text").annotate(excerpt=Left("text", TEXT_SHOWN + 1))
+    context = {
+        "tenant": tenant,
+        "job": job,
+        "page": page_of(request, results, PAGE_SIZE),
+        "text_shown": TEXT_SHOWN,
+    }
+    return show(request, "job", context, zone=ZoneInfo(tenant.time_zone))

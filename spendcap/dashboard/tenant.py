@@ -1,0 +1,99 @@
+"""One tenant's page."""
+
+from datetime import timedelta
+from functools import reduce
+from typing import Any
+
+from django.db.models import Sum
+from django.http import HttpRequest, HttpResponse
+
+from spendcap.dashboard import breakdown, charts
+from spendcap.dashboard.access import admin_url, find_tenant, may, page, show
+from spendcap.dashboard.choices import Scope, edges, slice_of
+from spendcap.dashboard.gauges import Gauge
+from spendcap.dashboard.lists import LISTS
+from spendcap.models import Job, Tenant
+from spendcap.models.functions import database_now
+from spendcap.reports.rollups import Rollups, Spend
+from spendcap.reports.standing import Standing
+from spendcap.rules.windows import Window
+
+RECENT = 8
+PER_VALUES = 4
+_LIFETIME_SHOWN = timedelta(days=60), timedelta(days=30)  # before and after today
+_INTERVALS = {"day": "hour", "week": "day", "month": "day", "lifetime": "day"}
+
+
+@page
+def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
+    tenant, rollups = find_tenant(request, slug), Rollups()
+    scope = Scope(request, tenant.calendar, database_now())
+    caps = gauges_of(tenant, scope, values=PER_VALUES)
+    times = scope.edges()
+    sums = rollups.series([tenant.pk], scope.meter, times)[tenant.pk]
+    lists = {name: find(tenant, scope.window) for name, (_, find) in LISTS.items()}
+    refused = lists["refusals"].filter(shadow=False).aggregate(sum=Sum("count", default=0))
+    jobs = Job.objects.filter(tenant=tenant).select_related("tenant").order_by("-created_at")
+    context = {
+        "tenant": tenant,
+        "scope": scope,
+        "caps": [{"gauge": first, "others": others} for first, *others in caps],
+        "outlook": _outlook(request, tenant, scope, [each[0] for each in caps], rollups),
+        "total": reduce(Spend.plus, sums),
+        "chart": charts.bars(times, sums, scope.meter, scope.interval, scope.zone),
+        "models": breakdown.by_model(tenant, scope, rollups),
+        "labels": breakdown.preview(request, tenant, scope),
+        "counts": {
+            "refusals": refused["sum"],
+            **{name: lists.pop(name).count() for name in ("overruns", "unpriced")},
+        },
+        "recent": {name: slice_of(rows, RECENT) for name, rows in {**lists, "jobs": jobs}.items()},
+        "may": {
+            action: may(request, action)
+            for action in ("add_cap", "change_cap", "add_topup", "change_tenant")
+        },
+        "settings_url": may(request, "change_tenant")
+        and admin_url("spendcap_tenant_change", tenant.pk),
+    }
+    return show(request, "tenant", context, zone=scope.zone)
+
+
+def gauges_of(tenant: Tenant, scope: Scope, *, values: int) -> list[list[Gauge]]:
+    first = tenant.entries.order_by("at").values_list("at", flat=True).first()
+    lines = Standing([tenant.pk], scope.now).lines([tenant], values=values)[tenant.pk]
+    return [[Gauge(line, scope.now, tenant.time_zone, first) for line in each] for each in lines]
+
+
+def _outlook(
+    request: HttpRequest, tenant: Tenant, scope: Scope, gauges: list[Gauge], rollups: Rollups
+) -> dict[str, Any] | None:
+    """Cumulative spend against one cap. Rollups know no labels, so not against a narrower one."""
+    whole = [
+        gauge
+        for gauge in gauges
+        if gauge.line.cap.period in _INTERVALS and not (gauge.line.cap.match or gauge.line.cap.per)
+    ]
+    if not whole:
+        return None
+
+    def interest(gauge: Gauge) -> tuple[bool, bool, bool, float]:
+        cap = gauge.line.cap
+        chosen = cap.name == request.GET.get("cap")
+        return chosen, cap.meter == scope.meter, cap.mode == "enforce", gauge.share
+
+    gauge = max(whole, key=interest)
+    cap, window = gauge.line.cap, gauge.line.window
+    if cap.period == "lifetime":
+        before, after = (
+            scope.calendar.window("day", moment).start
+            for moment in (scope.now - _LIFETIME_SHOWN[0], scope.now + _LIFETIME_SHOWN[1])
+        )
+        window = Window(before, after)
+    interval = _INTERVALS[cap.period]
+    times = edges(scope.calendar, interval, window)
+    sums = rollups.series([tenant.pk], cap.meter, times)[tenant.pk]
+    return {
+        "gauge": gauge,
+        "names": [each.line.cap.name for each in whole],
+        "chart": charts.cumulative(gauge, times, sums, interval, scope.zone),
+    }

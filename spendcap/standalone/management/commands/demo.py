@@ -1,0 +1,63 @@
+import fcntl
+import secrets
+import shutil
+from argparse import ArgumentParser
+from typing import Any
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.management import CommandError, call_command
+
+from spendcap import conf, services
+from spendcap.management.base import SpendcapCommand
+from spendcap.services import rollups
+from spendcap.standalone import first_start
+from spendcap.standalone.demo import jobs, traffic
+
+MARK = "demo.lock"
+WELCOME = """
+Sign in as   admin
+Password     {admin}
+
+To see only Acme Research, read-only, sign in as "member" with {member}
+An admin key for the API: {key}
+"""
+
+
+class Command(SpendcapCommand):
+    help = "Serve a month of made-up traffic from the folder demo-data, which is made afresh."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("--host", default="127.0.0.1")
+        parser.add_argument("--port", type=int, default=8000)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        folder = settings.DATA_DIR
+        if not conf.is_demo():
+            raise CommandError("run this as `spendcap demo`, which gives it a database of its own")
+        if (folder / "db.sqlite3").exists() and not (folder / MARK).exists():
+            raise CommandError(f"{folder} holds a database that no demo made; move it away first")
+        with (folder / MARK).open("w") as mark:
+            try:
+                fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise CommandError(f"a demo is already running in {folder}") from None
+            for file in folder.glob("db.sqlite3*"):
+                file.unlink()
+            shutil.rmtree(folder / "broker", ignore_errors=True)
+            self._fill()
+            call_command("serve", host=options["host"], port=options["port"])
+
+    def _fill(self) -> None:
+        self.stdout.write("Writing a month of made-up traffic...")
+        self.stdout.flush()
+        first_start.migrate()
+        admin, member = first_start.create_first_admin(), secrets.token_urlsafe(15)
+        traffic.last_month()
+        jobs.run()
+        traffic.today()
+        rollups.fold()
+        user = User.objects.create_user("member", password=member)
+        services.set_members("acme", [user], actor=traffic.ACTOR)
+        _, key = services.create_key(role="admin", name="demo", actor=traffic.ACTOR)
+        self.stdout.write(WELCOME.format(admin=admin, member=member, key=key) + "\n")

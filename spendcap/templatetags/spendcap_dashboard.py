@@ -1,0 +1,85 @@
+"""Filters and tags for the dashboard's templates. Private."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django import template
+from django.utils.html import format_html, format_html_join
+
+from spendcap.dashboard import figures
+from spendcap.models import Entry
+from spendcap.rules.amounts import BYTES, USD, Units
+from spendcap.rules.claims import TOKENS
+
+register = template.Library()
+register.filter("natural", figures.natural)
+
+
+@register.filter
+def amount(units: int, meter: str) -> str:
+    """Rounded for reading, with the exact amount as its tooltip."""
+    text = figures.natural(units, meter)
+    return format_html('<span title="{}">{}</span>', figures.exact(units, meter), text)
+
+
+@register.filter
+def quantity(units: int, meter: str) -> str:
+    """With the meter's name, unless the amount already shows it."""
+    if meter in (USD, BYTES):
+        return amount(units, meter)
+    name = "attempt" if (meter, abs(units)) == ("attempts", 1) else meter.replace("_", " ")
+    return format_html("{} {}", amount(units, meter), name)
+
+
+@register.filter
+def quantities(units: Units | None) -> str:
+    dollars_first = sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
+    return format_html_join(" · ", "{}", ([quantity(n, meter)] for meter, n in dollars_first))
+
+
+@register.filter
+def number(value: int) -> str:
+    return f"{value:,}"
+
+
+@register.filter
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@register.filter
+def pairs(mapping: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
+    """In a template, `labels.items` would find a label that is called "items"."""
+    return list((mapping or {}).items())
+
+
+@register.filter
+def tags(labels: Mapping[str, str]) -> str:
+    return format_html_join(" ", '<span class="tag">{}={}</span>', sorted(labels.items()))
+
+
+@register.filter
+def marks(entry: Entry) -> list[str]:
+    claim, found = entry.claim, ["estimated"] * entry.estimated
+    if claim and claim.unpriced and entry.meter in TOKENS:
+        found.append("unpriced")
+    if claim and claim.overran and entry.amount > 0 and entry.meter in claim.as_rule().overrun:
+        found.append("overrun")
+    return found
+
+
+@register.simple_tag(takes_context=True)
+def keep(context: template.RequestContext, *replaced: str) -> str:
+    """Hidden fields that carry the rest of the address through a form."""
+    kept = (item for item in context.request.GET.items() if item[0] not in ("page", *replaced))
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
+
+
+@register.simple_tag(takes_context=True)
+def scoped(context: template.RequestContext, **more: str) -> str:
+    """The query string that takes the chosen dates and meter along to another page."""
+    query = context.request.GET.copy()
+    for name in query.keys() - {"range", "from", "to", "meter"}:
+        del query[name]
+    query.update(more)
+    return f"?{query.urlencode()}" if query else ""

@@ -1,0 +1,41 @@
+"""The dashboard in this process, read as text."""
+
+import re
+from html import unescape
+
+from django.contrib.auth.models import Permission, User
+from django.test import Client
+from django.utils.html import strip_tags
+
+from spendcap import services
+
+
+class Viewer(Client):
+    def __init__(self, name, *, member_of=(), may=(), **flags):
+        super().__init__()
+        self.user = User.objects.create_user(name, **flags)
+        self.user.user_permissions.set(Permission.objects.filter(codename__in=may))
+        for slug in member_of:
+            services.set_members(slug, [self.user])
+        self.force_login(self.user)
+
+    def html(self, path, part=None):
+        """A page, or its section with that id."""
+        response = self.get(path)
+        assert response.status_code == 200, text_of(response.text)
+        if part is None:
+            return response.text
+        return re.search(rf'<section[^>]* id="{part}">.*?</section>', response.text, re.S)[0]
+
+    def read(self, path, part=None):
+        return text_of(self.html(path, part))
+
+    def tenants(self, query=""):
+        """The slugs in the overview's table, in order."""
+        table = self.html(f"/?{query}", "tenants")
+        return re.findall(r'<th scope="row">\s*<a href="/tenants/([^/]+)/', table)
+
+
+def text_of(html):
+    spaced = re.sub(r"</(td|th|p|dt|dd|h\d|a)>(?![.,])", " ", html)
+    return " ".join(unescape(strip_tags(spaced)).split())
