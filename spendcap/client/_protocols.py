@@ -11,6 +11,7 @@ from genai_prices.data_snapshot import get_snapshot
 
 from spendcap.client import _estimate
 from spendcap.client._wire import Json
+from spendcap.rules import judge_tokens
 from spendcap.rules.prices import listed_price
 
 _FREE_POSTS = re.compile(
@@ -187,18 +188,13 @@ class Judge(Protocol):
     path = "/v1/systemone"
     provider = "typesafe"
 
-    MAX_INPUT_TOKENS = 64_000  # A larger request is refused, and costs nothing.
-    INPUT_TOKENS_PER_QUESTION = 50
-    OUTPUT_TOKENS_PER_QUESTION = 32
-
     def input_tokens(self) -> int:
         text = _estimate.text_tokens([self.body.get("state"), self.body.get("questions")])
         images = self._count("assets") * _estimate.ATTACHMENT_TOKENS
-        guess = text + images + self._count("questions") * self.INPUT_TOKENS_PER_QUESTION
-        return min(guess, self.MAX_INPUT_TOKENS)
+        return judge_tokens.input_tokens(text + images, self._count("questions"))
 
     def unlimited_output_tokens(self) -> int:
-        return self._count("questions") * self.OUTPUT_TOKENS_PER_QUESTION
+        return judge_tokens.output_tokens(self._count("questions"))
 
     def _count(self, name: str) -> int:
         items = self.body.get(name)

@@ -17,6 +17,7 @@ import httpx2
 from spendcap.outbound.http import GuardedClient, Reply, RequestError
 from spendcap.outbound.ledger import Hold, Ledger, StoppedError
 from spendcap.outbound.questions import QUESTIONS, Content, Question, Usage, read_answers
+from spendcap.rules import judge_tokens
 
 DEFAULT_MODEL = "jev-latest"
 MODEL_NAME = r"[\w~][\w.:/@~-]{0,99}"
@@ -26,7 +27,6 @@ BACKOFF_SECONDS = 0.5  # doubles with each retry
 LONGEST_WAIT_SECONDS = 60.0
 FAILURES_IN_A_ROW = 3  # states that use up their tries before the judge counts as down
 
-_MAX_REQUEST_TOKENS = 64_000
 # The operator names the judge, and may well run it on this machine.
 _UNGUARDED = GuardedClient(["0.0.0.0/0", "::/0"])
 _CHECK_URL = "check SPENDCAP_JUDGE_URL"
@@ -163,10 +163,12 @@ class Judge:
         return named if isinstance(named, str) and re.fullmatch(MODEL_NAME, named) else None
 
     def _estimate(self, body: bytes) -> dict[str, int]:
-        # No tokenizer is published. Dense JSON has been seen to cost a little over a token a byte.
         count = len(self._questions)
-        tokens = min(len(body) + 50 * count, _MAX_REQUEST_TOKENS)
-        return {"attempts": 1, "input_tokens": tokens, "output_tokens": 32 * count}
+        return {
+            "attempts": 1,
+            "input_tokens": judge_tokens.input_tokens(len(body), count),
+            "output_tokens": judge_tokens.output_tokens(count),
+        }
 
 
 def _broken(detail: str) -> StoppedError:
