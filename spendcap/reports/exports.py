@@ -17,7 +17,7 @@ from spendcap.models import Entry, Tenant
 from spendcap.reports.records import amount, moment
 from spendcap.reports.streaming import stream
 from spendcap.reports.usage import Usage
-from spendcap.rules.cap_files import CAP_COLUMNS, TENANT_COLUMNS
+from spendcap.rules.cap_files import ALL_COLUMNS, CAP_COLUMNS
 from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
 from spendcap.rules.typed import write_number
 
@@ -34,7 +34,7 @@ def caps_csv(tenants: QuerySet[Tenant]) -> Iterator[str]:
         *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
         *(f"caps__{column}" for column in CAP_COLUMNS),
     )
-    return _csv(["tenant", *CAP_COLUMNS, *TENANT_COLUMNS], (_cap_row(*row) for row in stream(rows)))
+    return _csv(list(ALL_COLUMNS), (_cap_row(*row) for row in stream(rows)))
 
 
 def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:

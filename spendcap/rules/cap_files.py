@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from unicodedata import normalize
 
 from spendcap.errors import InvalidError, TooLargeError
 from spendcap.rules.amounts import USD, decimals_of, to_units
@@ -24,12 +25,12 @@ MAX_ROWS = 50_000
 REQUIRED = ("name", "meter", "amount", "period")
 CAP_COLUMNS = (*REQUIRED, "mode", "match", "per", "alert_at")
 TENANT_COLUMNS = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
+ALL_COLUMNS = ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS)
 _HEADINGS = {
-    **{column: column for column in ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS, "notes")},
+    **{column: column for column in (*ALL_COLUMNS, "notes")},
     "cap_name": "name",
     "timezone": "time_zone",
-    "note": "notes",
-    "comment": "notes",
+    **dict.fromkeys(["note", "comment", "comments", "remark", "remarks", "description"], "notes"),
 }
 _PERIODS = {
     **{spelling: period for period in PERIODS for spelling in (period, f"per_{period}")},
@@ -71,6 +72,22 @@ class Errors:
         except InvalidError as error:
             self.add(row, (error.field or "").partition(".")[0], error.reason)
 
+    def look_alikes(
+        self, column: str, stated: Mapping[str, Stated], existing: Collection[str] | None = None
+    ) -> None:
+        """`Acme` or `acme.` would be new, and `acme` left without the cap that was meant for it.
+
+        Names are compared with the `existing` ones or, without those, with each other.
+        """
+        known = {
+            _outline(name): name
+            for name in reversed(list(stated if existing is None else existing))
+        }
+        for name, says in stated.items():
+            other = known.get(_outline(name), name)
+            if other != name and name not in (existing or ()):
+                self.add(says.row, column, f"{name!a} is nearly {other!a}; spell them the same")
+
     def raise_any(self) -> None:
         if self._found:
             first, *others = self._found
@@ -92,6 +109,10 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
     for row in rows:
         with errors.in_row(row.number):
             _take(row, tenants, meters, plans)
+    if tuple(columns) != ALL_COLUMNS:  # in an export, names that look alike are meant
+        errors.look_alikes("tenant", tenants)
+        for tenant in tenants.values():
+            errors.look_alikes("name", tenant.caps)
     errors.raise_any()
     return tenants
 
@@ -167,6 +188,10 @@ def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str
     if "match" in fields:
         fields["match"] = with_model(fields["match"], field="match")
     return fields
+
+
+def _outline(name: str) -> str:
+    return normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _required(cells: Mapping[str, str], column: str) -> str:

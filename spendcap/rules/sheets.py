@@ -33,19 +33,22 @@ def read_sheet(data: bytes, headings: Mapping[str, str], key: str) -> tuple[list
     """
     lines = StringIO(_text(data), newline="")
     number, delimiter, header = _find_header(lines, headings, key)
-    columns = [headings.get(word(cell), "") for cell in header]
+    columns = [cell if cell[:1] == "#" else headings.get(word(cell), "") for cell in header]
+    seen: set[str] = set()
     for cell, column in zip(header, columns, strict=True):
         if cell and not column:
             known = ", ".join(dict.fromkeys(headings.values()))
-            raise InvalidError(f"is unknown; the columns are {known}", field=place(number, cell))
-        if column and columns.count(column) > 1:
+            reason = f"is unknown. Put # before it to skip it, or use one of: {known}"
+            raise InvalidError(reason, field=place(number, cell))
+        if column and column[0] != "#" and column in seen:
             raise InvalidError("appears twice", field=place(number, column))
+        seen.add(column)
     rows = [
         _row(number, columns, cells, delimiter)
         for number, cells in _records(lines, delimiter, number + 1)
         if any(cells) and cells != header and not (cells[0][:1] == "#" and not any(cells[1:]))
     ]
-    return [column for column in columns if column], rows
+    return [column for column in columns if column[:1] not in ("", "#")], rows
 
 
 def place(row: int, column: str) -> str:

@@ -5,7 +5,7 @@ the file is read before any lock is taken, and the changes are written in bulk.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from copy import copy
 from typing import Any, TypeVar
 
@@ -36,7 +36,9 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     """Create and change what the file states, delete nothing, and say what changed."""
     plans = list(Plan.objects.values_list("slug", flat=True))
     stated = read_cap_file(data, all_meters(), plans)
-    _check_spelling(stated)
+    errors = Errors()
+    errors.look_alikes("tenant", stated, set(Tenant.objects.values_list("slug", flat=True)))
+    errors.raise_any()
     changes = _Draft(stated).changes
     changing = {change.tenant: stated[change.tenant] for change in changes}
     if len(changes) > MAX_CHANGES and Tenant.objects.filter(slug__in=list(changing)).exists():
@@ -130,8 +132,7 @@ class _Draft:
         return new
 
     def _draft_caps(self, tenant: Tenant, have: dict[str, Cap], stated: dict[str, Stated]) -> None:
-        for row, reason in _near_misses(stated, have):
-            self._errors.add(row, "name", reason)
+        self._errors.look_alikes("name", stated, have)
         room = MAX_CAPS - len(have)
         for name, says in stated.items():
             old = have.get(name)
@@ -145,22 +146,6 @@ class _Draft:
             self._caps.append((tenant, old, new))
             before = records.cap(old) if old else None
             self.changes.append(Change(says.row, tenant.slug, name, before, records.cap(new)))
-
-
-def _check_spelling(stated: Mapping[str, Stated]) -> None:
-    errors = Errors()
-    for row, reason in _near_misses(stated, Tenant.objects.values_list("slug", flat=True)):
-        errors.add(row, "tenant", reason)
-    errors.raise_any()
-
-
-def _near_misses(stated: Mapping[str, Stated], known: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """A spreadsheet capitalises what is typed. `Acme` would be new, and `acme` left as it was."""
-    names = set(known)
-    left_out = {name.lower(): name for name in names if name not in stated}
-    for name, says in stated.items():
-        if name not in names and (other := left_out.get(name.lower())):
-            yield says.row, f"{name!r} differs from the existing {other!r} only in letter case"
 
 
 def _with(row: M, fields: Mapping[str, Any]) -> M:

@@ -41,7 +41,8 @@ def everything():
         'Caps, per tenant, "draft\n,,,,\n\n' + CLEAN.replace("\n", "\n,,,,\n\n"),
         CLEAN.replace("1250.50", '"$1,250.50"').replace("2000000", '"2,000,000"'),
         CLEAN.replace("2000000", "2E+06") + HEADER + "\n# checked by finance\n",
-        "Period;AMOUNT;Cap name;Meter;Tenant;Notes\nMonthly;1 250,50 $;limit;USD;acme;ok\n"
+        "Period;AMOUNT;Cap name;Meter;Tenant;Remarks;# Owner\n"
+        "Monthly;1 250,50 $;limit;USD;acme;ok;Ann\n"
         "per day;2.000.000;tokens;Input tokens;beta;",
     ],
 )
@@ -70,6 +71,9 @@ def test_files_as_spreadsheets_save_them_give_the_same_caps(text):
         ("", "c\0,x,usd,1,day", "column tenant: must be 1 to 64"),
         ("", "Total,,,,", "column tenant: the row says nothing about 'Total'"),
         ("", "acme,limit,usd,1,day", "column name: row 2 already gives acme this cap"),
+        ("", "ACME,x,usd,1,day", "column tenant: 'ACME' is nearly 'acme'"),
+        ("", "acme.,x,usd,1,day", "column tenant: 'acme.' is nearly 'acme'"),
+        ("", "acme,Limit,usd,1,day", "column name: 'Limit' is nearly 'limit'"),
         (",mode", "c,x,usd,1,day,loud", "column mode: must be 'enforce' or 'shadow'"),
         (",match", "c,x,usd,1,day,gpt-4o", "column match: must name each label once"),
         (",match", 'c,x,usd,1,day,"{""a"":1}"', "column match: must be a valid string"),
@@ -117,9 +121,9 @@ def test_one_try_shows_the_first_twenty_mistakes():
 
 def test_a_name_that_a_spreadsheet_capitalised_is_not_a_new_tenant_or_cap():
     load(CLEAN)
-    with pytest.raises(InvalidError, match="column tenant: 'Acme' differs from the existing"):
+    with pytest.raises(InvalidError, match="column tenant: 'Acme' is nearly 'acme'"):
         load(CLEAN.replace("acme", "Acme"))
-    with pytest.raises(InvalidError, match="column name: 'Limit' differs from the existing"):
+    with pytest.raises(InvalidError, match="column name: 'Limit' is nearly 'limit'"):
         load(CLEAN.replace("limit", "Limit"))
 
 
