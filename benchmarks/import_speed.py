@@ -54,6 +54,7 @@ def main() -> None:
         measure("All new", install, api, caps_file(path, tenants, 100, "UTC"))
         measure("All changed", install, api, caps_file(path, tenants, 200, "Asia/Tokyo"))
         measure("Unchanged", install, api, path)
+        print(install.run("verify").stdout, end="")
 
 
 if __name__ == "__main__":

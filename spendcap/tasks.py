@@ -1,6 +1,9 @@
 """Celery tasks. Their names are fixed, since messages and host schedules outlive a release."""
 
+from contextlib import suppress
+
 from celery import shared_task
+from kombu.exceptions import OperationalError
 
 from spendcap.jobs import alerts, runners
 from spendcap.services import deliveries, job_queue, jobs, rollups, totals, upkeep
@@ -46,13 +49,18 @@ def build_windows() -> None:
 def dispatch_alerts() -> None:
     """Waits for no receiver, since it shares a worker with the expiry of holds."""
     deliveries.dispatch()
-    for _ in range(deliveries.senders_wanted()):
-        send_alerts.apply_async(expires=10, retry=False)
+    _wake_sender()
 
 
 @shared_task(name="spendcap.send_alerts", ignore_result=True)
 def send_alerts() -> None:
-    alerts.send_due()
+    alerts.send_due(call_help=_wake_sender)
+
+
+def _wake_sender() -> None:
+    if deliveries.wants_sender():
+        with suppress(OperationalError):  # with the broker down, beat tries again
+            send_alerts.apply_async(expires=10, retry=False)
 
 
 @shared_task(name="spendcap.advance_totals", ignore_result=True)

@@ -31,7 +31,7 @@ class DestinationForm(ServiceForm):
     kinds = forms.MultipleChoiceField(
         label="Send when a cap",
         choices=[
-            ("threshold", "reaches one of its alert percentages"),
+            ("threshold", "reaches an alert level"),
             ("refusal", "first refuses a claim"),
             ("overrun", "has an overrun"),
         ],

@@ -16,8 +16,8 @@ from django.urls import URLPattern, path
 from spendcap import services
 from spendcap.admin.base import BaseAdmin, actor
 from spendcap.admin.caps import may_see_caps
+from spendcap.admin.lists import tenants_named
 from spendcap.errors import InvalidError, SpendcapError
-from spendcap.models import Tenant
 from spendcap.reports import exports
 from spendcap.reports.changes import summary_in_words
 from spendcap.reports.usage import usage
@@ -64,11 +64,12 @@ class DownloadsAdmin(BaseAdmin):
 
 class EntryFilesAdmin(DownloadsAdmin):
     def downloads(self, request: HttpRequest) -> dict[str, Export]:
-        tenant = Tenant.objects.filter(slug=request.GET.get("tenant", "").strip("\0 "))
         group_by = ["tenant", "model"]
 
         def daily_usage(entries: QuerySet[Any]) -> Iterator[str]:
-            calendar = next((each.calendar for each in tenant), Calendar())
+            text = request.GET.get("tenant", "").strip()
+            tenants = tenants_named(text) if text else []
+            calendar = tenants[0].calendar if len(tenants) == 1 else Calendar()
             sums = usage(entries, calendar, interval="day", group_by=group_by)
             return exports.usage_csv(sums, group_by)
 

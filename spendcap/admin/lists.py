@@ -86,16 +86,20 @@ class TypedFilter(admin.SimpleListFilter):
                 yield from ({"name": name, "value": value} for value in values)
 
 
+def tenants_named(text: str) -> list[Tenant]:
+    return list(Tenant.objects.filter(slug=text) or Tenant.objects.filter(name__iexact=text))
+
+
 class TenantFilter(TypedFilter):
     title = parameter_name = "tenant"
     example = "slug or name"
 
     def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
         # Looked up first, so that the database can plan for this very tenant.
-        found = Tenant.objects.filter(slug=text) or Tenant.objects.filter(name__iexact=text)
+        found = tenants_named(text)
         if not found:
             raise InvalidError("no tenant has this slug or name")
-        return rows.filter(tenant__in=list(found))
+        return rows.filter(tenant__in=found)
 
 
 class LabelFilter(TypedFilter):

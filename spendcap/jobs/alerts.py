@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from email.utils import parseaddr
 from typing import NamedTuple
 from urllib.parse import urljoin
@@ -32,18 +33,28 @@ class Outcome(NamedTuple):
     detail: str
 
 
-def send_due() -> None:
-    """Send one delivery after another. Any number of senders may run at once."""
-    ends = time.monotonic() + TURN_SECONDS
+def send_due(call_help: Callable[[], None] = lambda: None) -> None:
+    """Send one delivery after another. Any number of senders may run at once.
+
+    Beat wakes only one, so that few messages pile up behind a stopped worker. Each wakes the next.
+    """
+    ends, helped = time.monotonic() + TURN_SECONDS, False
     while time.monotonic() < ends and (delivery := deliveries.take()):
-        try:
-            ok, detail = _post(delivery) if delivery.destination.url else _mail(delivery)
-        except (RequestError, OSError) as error:  # smtplib's errors are OSErrors
-            ok, detail = False, str(error) or type(error).__name__
-        except Exception:
-            logger.exception("Could not send delivery %s", delivery.pk)
-            ok, detail = False, "an unexpected error; the worker's log has the cause"
+        if not helped:
+            call_help()
+            helped = True
+        ok, detail = _send(delivery)
         deliveries.finish(delivery, ok=ok, detail=detail.replace("\0", "")[:300])
+
+
+def _send(delivery: Delivery) -> Outcome:
+    try:
+        return _post(delivery) if delivery.destination.url else _mail(delivery)
+    except (RequestError, OSError) as error:  # smtplib's errors are OSErrors
+        return Outcome(False, str(error) or type(error).__name__)
+    except Exception:
+        logger.exception("Could not send delivery %s", delivery.pk)
+        return Outcome(False, "an unexpected error; the worker's log has the cause")
 
 
 def _post(delivery: Delivery) -> Outcome:

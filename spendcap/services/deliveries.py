@@ -46,8 +46,8 @@ def dispatch() -> None:
             new.filter(pk__in=[alert.pk for alert in alerts]).update(dispatched_at=now)
 
 
-def senders_wanted() -> int:
-    return _ready(database_now())[:SENDERS].count()
+def wants_sender() -> bool:
+    return _ready(database_now()).exists()
 
 
 def take() -> Delivery | None:

@@ -46,8 +46,8 @@ def test_the_log_shows_each_attempt_and_can_send_again(ada, acme):
         assert "pending 1 HTTP 500" in ada.edit(row).follow("Deliveries").text
     assert "UTC: HTTP 500" in ada.edit(Delivery.objects.get()).text
 
-    assert deliveries.senders_wanted() == 0
+    assert not deliveries.wants_sender()
     ada.act("send_again", Delivery.objects.get())
-    assert deliveries.senders_wanted() == 1
+    assert deliveries.wants_sender()
     ada.act("send_test", destination)
     assert "A test" in ada.open("delivery/").text

@@ -1,4 +1,6 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
+from uuid import uuid4
 
 import pytest
 from django.test import Client
@@ -82,3 +84,18 @@ def test_counters_stay_exact_as_the_mark_moves_and_never_read_behind_it(api, acm
     assert Entry.objects.filter(id__lte=mark.entry_id).delete()[0] >= 12
     assert Refusal.objects.filter(minute__lt=mark.at.replace(second=0)).delete()[0] >= 2
     assert counters() == [12] * 3
+
+
+def test_every_process_of_a_server_gives_the_same_count(server):
+    name = f"m{uuid4().hex}"
+    server.admin.put(f"/meters/{name}", json={"decimals": 0}).raise_for_status()
+    server.admin.put(f"/tenants/{name}").raise_for_status()
+    with ThreadPoolExecutor(8) as callers:
+        body = {"amounts": {name: 1}}
+        list(
+            callers.map(
+                lambda _: server.admin.post(f"/tenants/{name}/spends", json=body), range(24)
+            )
+        )
+        for answer in callers.map(server.admin.get, [f"{server.url}/metrics"] * 8):
+            assert f'spendcap_booked_total{{meter="{name}"}} 24.0\n' in answer.text
