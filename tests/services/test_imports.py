@@ -9,6 +9,7 @@ from spendcap.models import AuditEvent, Cap, Tenant
 from spendcap.reports import exports, records
 from spendcap.services import imports
 from tests.harness.api import Api
+from tests.harness.install import ROOT
 from tests.services.helpers import dollar_cap, refused, spend, stands
 
 pytestmark = pytest.mark.django_db
@@ -253,3 +254,13 @@ def test_the_route_imports_for_an_admin_only(api):
     assert api.get("/tenants/acme/caps/limit").json()["amount"] == "1250.5"
     bad = api.post("/caps.csv", CLEAN.replace("month", "moon"))
     assert (bad.status_code, bad.json()["field"]) == (400, "row 2, column period")
+
+
+def test_the_example_in_the_docs_imports():
+    for plan in ("pro", "free"):
+        services.put_plan(plan)
+    load((ROOT / "docs/csv.md").read_text().split("```csv\n")[1].partition("```")[0])
+    assert [(tenant["plan"], len(caps)) for tenant, caps in everything()] == [
+        ("pro", 2),
+        ("free", 0),
+    ]

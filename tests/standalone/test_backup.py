@@ -16,8 +16,8 @@ FILL = """
 from datetime import UTC, datetime
 from axes.models import AccessAttempt
 from django.contrib.auth.models import Permission, User
-from spendcap import models, services
-from spendcap.services import deliveries, totals
+from spendcap import models, services, tasks
+from spendcap.services import deliveries
 
 services.put_plan("free", default=True)
 services.put_cap("c", plan="free", meter="usd", amount=10, period="lifetime", alert_at=[1])
@@ -36,7 +36,8 @@ models.Job.objects.create(
 ).results.create(index=0, text="a page")
 AccessAttempt.objects.create(username="ann", ip_address="2001:db8::1", failures_since_start=1)
 deliveries.dispatch()
-totals.advance()
+tasks.advance_totals()
+tasks.fold_rollups()
 services.put_tenant("gone")
 services.remove_tenant("gone")
 """
@@ -79,7 +80,7 @@ def follow(install, heading, **env):
 def filled(install):
     """Every row, as text."""
     rows = shell(install, FILL + SHOW)
-    assert "23:59:59.999999" in rows
+    assert "23:59:59.999999" in rows and "\nRollup " in rows
     return rows
 
 

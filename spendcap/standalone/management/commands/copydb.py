@@ -15,7 +15,7 @@ from spendcap.standalone import first_start
 
 _MIGRATIONS = "django_migrations"
 # A new database has rows in these, put there by `migrate` or by beat.
-_NEVER_EMPTY = {"auth_permission", "django_content_type", "spendcap_totals"}
+_NEVER_EMPTY = {"auth_permission", "django_content_type", "spendcap_totals", "spendcap_watermark"}
 
 
 class Command(SpendcapCommand):
