@@ -31,6 +31,9 @@ DATABASE_DOWN = (OperationalError, InterfaceError)
 
 _is_slug = re.compile(SLUG).fullmatch
 _in_transaction = ContextVar("spendcap_in_transaction", default=False)
+# Tenants whose lock timed out here last time. Their callers wait only briefly until one gets it
+# again, or they would tie up every thread and so stall the other tenants.
+_stuck: set[str] = set()
 
 
 class LockedTenant(NamedTuple):
@@ -47,9 +50,14 @@ class LockedTenant(NamedTuple):
         return Calendar(self.time_zone, self.month_starts_on)
 
 
+def _timed_out(error: Exception) -> bool:
+    cause = error.__cause__
+    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
+    return code in ("55P03", "SQLITE_BUSY")  # the first is PostgreSQL's lock_not_available
+
+
 def unavailable(cause: Exception) -> UnavailableError:
-    busy = "lock" in str(cause)
-    what = "is busy: a lock was held too long" if busy else "is unavailable"
+    what = "is busy: a lock was held too long" if _timed_out(cause) else "is unavailable"
     return UnavailableError(f"the database {what}; it is safe to retry", retry_after=1)
 
 
@@ -79,7 +87,14 @@ def lock_tenant(slug: str) -> Iterator[LockedTenant]:
     """A transaction in which nobody else writes to this tenant, nor to plan or platform caps."""
     with transaction():
         database = sql.Database()
-        row = database.one(_tenant_query(database.postgres), [slug]) if _is_slug(slug) else None
+        query = _tenant_query(database.postgres, hurried=slug in _stuck)
+        try:
+            row = database.one(query, [slug]) if _is_slug(slug) else None
+        except OperationalError as error:
+            if _timed_out(error):
+                _stuck.add(slug)
+            raise
+        _stuck.discard(slug)
         if row is None:
             raise NotFoundError(f"there is no tenant {slug!r}")
         if database.postgres and row[-1] != "read committed":
@@ -89,12 +104,13 @@ def lock_tenant(slug: str) -> Iterator[LockedTenant]:
 
 
 @cache
-def _tenant_query(postgres: bool) -> str:
+def _tenant_query(postgres: bool, *, hurried: bool) -> str:
     """Compiled once: building a queryset costs more than running this one.
 
     No other table may be joined in, since its rows would be from before the wait.
     """
-    riders = [RawSQL(rider, ()) for rider in (sql.SHARED_LOCK, sql.ISOLATION) if postgres]
+    shared_lock = sql.HURRIED_SHARED_LOCK if hurried else sql.SHARED_LOCK
+    riders = [RawSQL(rider, ()) for rider in (shared_lock, sql.ISOLATION) if postgres]
     tenants = Tenant.objects.select_for_update(no_key=True).filter(slug=Value("")).order_by()
     return tenants.values_list(*LockedTenant._fields, *riders).query.sql_with_params()[0]
 

@@ -20,21 +20,22 @@ from spendcap.models.rollups import HALVES
 Row = dict[str, Any]
 Table = type[Model]
 
-LOCK_TIMEOUT_SECONDS = 3
 _LOCK_KEY = int.from_bytes(b"spendcap")
-# Set for one transaction, so that they hold in any host project and behind any pooler.
-_TIMEOUTS = (
-    f"set_config('lock_timeout', '{LOCK_TIMEOUT_SECONDS}s', true), "
-    "set_config('idle_in_transaction_session_timeout', '60s', true)"
-)
 # A plan that is made while a table is nearly empty must not scan it once it has grown.
-_PLANS = (
-    "set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true), "
-    "set_config('plan_cache_mode', 'force_generic_plan', true)"
-)
-SHARED_LOCK = f"concat({_TIMEOUTS}, {_PLANS}, pg_advisory_xact_lock_shared({_LOCK_KEY}))"
-EXCLUSIVE_LOCK = f"concat({_TIMEOUTS}, pg_advisory_xact_lock({_LOCK_KEY}))"
-DELIVERIES_LOCK = f"concat({_TIMEOUTS}, pg_advisory_xact_lock({_LOCK_KEY + 1}))"
+_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
+
+
+def _lock(call: str, timeout: str = "3s", **settings: str) -> str:
+    """The settings last for one transaction, so they hold in any host and behind any pooler."""
+    settings |= {"lock_timeout": timeout, "idle_in_transaction_session_timeout": "60s"}
+    changes = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    return f"concat({', '.join(changes)}, {call})"
+
+
+SHARED_LOCK = _lock(f"pg_advisory_xact_lock_shared({_LOCK_KEY})", **_PLANS)
+HURRIED_SHARED_LOCK = _lock(f"pg_advisory_xact_lock_shared({_LOCK_KEY})", "200ms", **_PLANS)
+EXCLUSIVE_LOCK = _lock(f"pg_advisory_xact_lock({_LOCK_KEY})")
+DELIVERIES_LOCK = _lock(f"pg_advisory_xact_lock({_LOCK_KEY + 1})")
 ISOLATION = "current_setting('transaction_isolation')"
 
 _COUNTERS = "COALESCE(tenant_id, 0) IN (%(tenant)s, 0)"

@@ -3,11 +3,12 @@ oversell: that shows that the test can see the race."""
 
 import multiprocessing
 import time
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from decimal import Decimal
 
 import pytest
 from django.db import connection
+from django.db.transaction import atomic
 
 from spendcap import errors, services
 from spendcap.models import Claim, Tenant
@@ -72,8 +73,9 @@ def slow_writes(monkeypatch):
 @pytest.fixture(params=["locked", "unlocked"])
 def expect(request, monkeypatch, slow_writes):
     if request.param == "unlocked" and connection.vendor == "postgresql":
-        query = locks._tenant_query
-        monkeypatch.setattr(locks, "_tenant_query", lambda pg: query(pg).split(" FOR NO KEY")[0])
+        with atomic():
+            unlocked = locks._tenant_query(True, hurried=False).partition(" FOR NO KEY UPDATE")[0]
+        monkeypatch.setattr(locks, "_tenant_query", lambda *args, **kwargs: unlocked)
     elif request.param == "unlocked":
         monkeypatch.setattr(locks, "atomic", lambda durable: nullcontext())
 
@@ -170,3 +172,20 @@ def test_caps_edited_during_traffic_grant_nothing_extra():
 
     in_processes(len(edits) + 5, work)
     assert (booked(), services.verify()) == ((Decimal(1), 0), [])
+
+
+@pytest.mark.postgres
+def test_callers_of_a_stuck_tenant_wait_briefly_until_it_is_free(acme):
+    def patience(slug):
+        with locks.lock_tenant(slug), connection.cursor() as cursor:
+            cursor.execute("SHOW lock_timeout")
+            return cursor.fetchone()[0]
+
+    services.put_tenant("other")
+    with closing(connection.copy()) as outsider:
+        outsider.set_autocommit(False)
+        outsider.cursor().execute("SELECT FROM spendcap_tenant WHERE slug = 'acme' FOR UPDATE")
+        with pytest.raises(errors.UnavailableError, match="lock was held too long"):
+            claim(1)
+        assert patience("other") == "3s"
+    assert [patience("acme"), patience("acme")] == ["200ms", "3s"]
