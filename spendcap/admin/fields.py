@@ -16,10 +16,10 @@ from spendcap.admin.forms import sentence
 from spendcap.errors import InvalidError
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
+from spendcap.rules import typed
 from spendcap.rules.amounts import USD, Labels
 from spendcap.rules.fields import LabelSet, check
 from spendcap.rules.operations import with_model
-from spendcap.rules.typed import read_number, write_number
 
 
 @contextmanager
@@ -37,34 +37,19 @@ def text_input(placeholder: str = "", **attrs: str) -> forms.TextInput:
 def read_amount(text: str, meter: str | None, *, signed: bool = False) -> Decimal:
     """`meter` is None where it is not known, having an error of its own."""
     with _as_validation_error():
-        return read_number(text, field="amount", signed=signed, money=meter in (USD, None))
+        return typed.read_number(text, field="amount", signed=signed, money=meter in (USD, None))
 
 
 def write_amount(units: int | None, meter: str) -> str:
     if units is None:
         return ""
-    text = write_number(records.amount(units, meter))
+    text = typed.write_number(records.amount(units, meter))
     return f"{text}0" if meter == USD and text[-2:-1] == "." else text
 
 
 def read_labels(text: str) -> Labels:
-    """`model=gpt-4o, team=search`, or a JSON object, whose values may have commas in them."""
-    labels: Any = {}
-    if text.startswith("{"):
-        try:
-            labels = json.loads(text)
-        except (ValueError, RecursionError):
-            raise InvalidError("is not valid JSON") from None
-    else:
-        for pair in filter(str.strip, re.split("[,;]", text)):
-            key, _, value = (part.strip() for part in pair.partition("="))
-            if not value:
-                raise InvalidError("write each label as name=value, with one value: model=gpt-4o")
-            if key in labels:
-                raise InvalidError(f"{key!r} is given twice, but a claim has only one")
-            labels[key] = value
     # This may load the price list, which must not happen later, under the lock.
-    return with_model(check(LabelSet, labels))
+    return with_model(check(LabelSet, typed.read_labels(text, field="labels")))
 
 
 def write_labels(labels: Labels) -> str:
@@ -91,12 +76,8 @@ class LabelsField(forms.CharField):
 
 class PercentagesField(forms.CharField):
     def clean(self, value: Any) -> list[int]:
-        text = super().clean(value)
-        parts = re.findall(r"[^\s,;%]+", text)
-        decimal_comma = re.search("[0-9],[0-9](?![0-9])", text)  # 87,5 is one number
-        if decimal_comma or not all(re.fullmatch("[0-9]{1,4}", part) for part in parts):
-            raise forms.ValidationError("Write whole percentages, such as 80, 100.")
-        return [int(part) for part in parts]
+        with _as_validation_error():
+            return typed.read_percentages(super().clean(value), field="alert_at")
 
 
 class MeterField(forms.ChoiceField):

@@ -1,11 +1,9 @@
 """What a CSV file says about tenants and their caps. docs/csv.md gives the format."""
 
-import json
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from unicodedata import normalize
 
@@ -16,7 +14,7 @@ from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
 from spendcap.rules.operations import with_model
 from spendcap.rules.sheets import Row, place, read_sheet, word
-from spendcap.rules.typed import read_number
+from spendcap.rules.typed import read_labels, read_number, read_percentages
 from spendcap.rules.windows import PERIODS, time_zones
 
 MAX_ERRORS = 20
@@ -177,9 +175,9 @@ def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str
     }
     readers: dict[str, Callable[[str], Any]] = {
         "mode": lambda text: text.lower() or "enforce",
-        "match": _labels,
+        "match": partial(read_labels, field="match"),
         "per": lambda text: text or None,
-        "alert_at": _percentages,
+        "alert_at": partial(read_percentages, field="alert_at"),
     }
     fields |= {column: read(cells[column]) for column, read in readers.items() if column in cells}
     check(CapBody, fields)
@@ -217,26 +215,6 @@ def _plan(text: str, plans: list[str]) -> str | None:
     if len(found) != 1:
         raise InvalidError(f"there is no plan {text[:80]!r}; {NO_PLAN} means none", field="plan")
     return found[0]
-
-
-def _labels(text: str) -> Any:
-    if text.startswith("{"):
-        try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
-            raise InvalidError("is not valid JSON", field="match") from None
-    pairs = [part.partition("=") for part in re.split("[,;\n]", text) if part.strip()]
-    labels = {key.strip(): value.strip() for key, _, value in pairs}
-    if len(labels) < len(pairs) or not all(labels.values()):
-        raise InvalidError("must name each label once, as in model=gpt-4o; team=a", field="match")
-    return labels
-
-
-def _percentages(text: str) -> list[int]:
-    percents = [_whole(part, "alert_at") for part in re.findall(r"[^\s,;|%\[\]]+", text)]
-    if re.search("[0-9],[0-9]", text) and percents != sorted(percents):  # 87,5 is one number
-        raise InvalidError("must be whole percentages, as in 50 80 100", field="alert_at")
-    return sorted(set(percents))
 
 
 @cache

@@ -1,8 +1,10 @@
-"""Numbers as people type them and spreadsheets save them, in any country. Never a guess."""
+"""Numbers and labels as people type them and spreadsheets save them. Never a guess."""
 
+import json
 import re
 import unicodedata
 from decimal import Decimal
+from typing import Any
 
 from spendcap.errors import InvalidError
 
@@ -61,6 +63,37 @@ def write_number(plain: int | str) -> str:
     """A plain decimal number in a form that `read_number` takes back: 1.125 becomes 1.1250."""
     text = str(plain)
     return f"{text}0" if _AMBIGUOUS.fullmatch(text.removeprefix("-")) else text
+
+
+def read_percentages(text: str, *, field: str) -> list[int]:
+    """`50 80 100`, `80%, 100%` or `[80,100]`."""
+    parts = re.findall(r"[^\s,;|%\[\]]+", text)
+    if all(re.fullmatch(r"[0-9]{1,4}(\.0+)?", part) for part in parts):
+        percents = [int(Decimal(part)) for part in parts]
+        # 87,5 and 87,25 are each one number, but 50,80 is two.
+        pairs = re.findall(r"(?<![0-9])(?=([0-9]+),([0-9]+))", text)
+        if all(int(first) < int(second) and len(second) > 1 for first, second in pairs):
+            return sorted(set(percents))
+    raise InvalidError("must be whole percentages, as in 50 80 100", field=field)
+
+
+def read_labels(text: str, *, field: str) -> Any:
+    """`model=gpt-4o, team=search`, or a JSON object, whose values may have commas in them."""
+    if text.startswith("{"):
+        try:
+            return json.loads(text)
+        except (ValueError, RecursionError):
+            raise InvalidError("is not valid JSON", field=field) from None
+    labels: dict[str, str] = {}
+    for pair in filter(str.strip, re.split("[,;\n]", text)):
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not value:
+            reason = "must name each label once, as name=value with one value: model=gpt-4o"
+            raise InvalidError(reason, field=field)
+        if key in labels:
+            raise InvalidError(f"{key!r} is given twice, but a claim has only one", field=field)
+        labels[key] = value
+    return labels
 
 
 def _why_not(text: str) -> str:

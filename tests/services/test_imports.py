@@ -79,7 +79,7 @@ def test_files_as_spreadsheets_save_them_give_the_same_caps(text):
         (",match", "c,x,usd,1,day,gpt-4o", "column match: must name each label once"),
         (",match", 'c,x,usd,1,day,"{""a"":1}"', "column match: must be a valid string"),
         (",alert_at", 'c,x,usd,1,day,"87,5"', "column alert_at: must be whole percentages"),
-        (",alert_at", "c,x,usd,1,day,0.8", "column alert_at: must be a whole number"),
+        (",alert_at", "c,x,usd,1,day,0.8", "column alert_at: must be whole percentages"),
         (",plan", "c,x,usd,1,day,gold", "column plan: there is no plan 'gold'"),
         (",time_zone", "c,x,usd,1,day,Mars", "column time_zone: unknown time zone 'Mars'"),
         (",frozen", "c,x,usd,1,day,maybe", "column frozen: 'maybe' is not one of: true or false"),
