@@ -2,7 +2,7 @@
 
 usage: python -m benchmarks.dashboard_seed TENANTS ENTRIES PATH...
 
-Tenants, claims and entries are written in bulk. Rollups and counters come from the services. It
+Tenants, claims, entries and counters are written in bulk, and the rollups are folded. It
 prints a staff session, and the number of queries that each path takes.
 """
 
@@ -66,6 +66,21 @@ def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
         )
 
 
+def build_counters() -> None:
+    """Those that claims would have left: a tenant that is idle in a window has none for it."""
+    from spendcap.models import Counter, Tenant
+    from spendcap.models.functions import database_now
+    from spendcap.reports.standing import Standing
+
+    lines = Standing(None, database_now()).lines(list(Tenant.objects.all()))
+    Counter.objects.bulk_create(
+        Counter(None, tenant_id, line.cap.id, line.value, *line.window, line.spent, line.held)
+        for tenant_id, caps in lines.items()
+        for [line] in caps
+        if line.spent
+    )
+
+
 def analyse() -> None:
     """What autovacuum would have done by now. SQLite runs with no statistics."""
     from django.db import connection
@@ -77,7 +92,7 @@ def analyse() -> None:
 def fill(tenants: int, entries: int) -> float:
     """Returns how many entries a second were folded."""
     from spendcap import services
-    from spendcap.models import Cap, Counter, Tenant
+    from spendcap.models import Cap, Tenant
     from spendcap.models.functions import database_now
     from spendcap.services import rollups, upkeep
 
@@ -101,9 +116,8 @@ def fill(tenants: int, entries: int) -> float:
     rollups.fold()
     rate = entries / (time.perf_counter() - started)
     write(list(traffic))
-    for _ in range(0, tenants, upkeep.BUILDS_PER_RUN):
-        upkeep.build_windows()
-    Counter.objects.filter(spent=0).delete()  # an idle tenant's are swept
+    build_counters()
+    upkeep.build_windows()
     analyse()
     return rate
 

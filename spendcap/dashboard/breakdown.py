@@ -21,7 +21,7 @@ from spendcap.rules.fields import LabelKey, check
 
 TOP = 8
 PAGE_SIZE = 100
-PREVIEW_ENTRIES = 5000
+PREVIEW_ENTRIES = 10_000
 MAX_DAYS = 92
 _SAMPLE = 200  # the newest entries, whose labels are offered
 

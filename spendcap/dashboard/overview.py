@@ -14,7 +14,7 @@ from spendcap.dashboard.access import admin_url, is_staff, page, show, visible_t
 from spendcap.dashboard.choices import Scope, one_of, page_of
 from spendcap.dashboard.gauges import FIRST_SPEND, Gauge, tightest
 from spendcap.models import ApiKey, Cap, Claim, Entry, Refusal, Tenant
-from spendcap.models.functions import database_now
+from spendcap.models.functions import database_now, without_jit
 from spendcap.models.rollups import ALL_TENANTS
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.rollups import Rollups, Spend
@@ -23,6 +23,7 @@ from spendcap.rules.windows import Calendar
 
 PAGE_SIZE = 25
 WATCHED = 4
+_FEW = 1000  # tenants, whose rollups are quicker to look up than everyone's are to read
 FILTERS = {
     "": "All",
     "near": "Near cap",
@@ -35,6 +36,7 @@ SORTS = ("-spend", "spend", "-cap", "cap", "-refusals", "refusals", "name", "-na
 
 
 @page
+@without_jit()
 def overview(request: HttpRequest) -> HttpResponse:
     scope, staff = Scope(request, Calendar(), database_now()), is_staff(request)
     chosen, sort = one_of(request, "filter", FILTERS, ""), one_of(request, "sort", SORTS, "-spend")
@@ -54,7 +56,9 @@ def overview(request: HttpRequest) -> HttpResponse:
         found = [each for each in found if each in near and (each in at_cap) == (chosen == "at")]
     scores: Mapping[int, float] = refusals if sort.endswith("refusals") else {}
     if sort.endswith("spend"):
-        scores = rollups.by_tenant(own, scope.meter, scope.window, scope.now)
+        scores = rollups.by_tenant(
+            found if len(found) <= _FEW else own, scope.meter, scope.window, scope.now
+        )
     elif sort.endswith("cap"):
         scores = standing.shares(near_only=False)
     found.sort(key=lambda tenant_id: scores.get(tenant_id, 0), reverse=sort.startswith("-"))
@@ -65,7 +69,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     edges, everyone = scope.edges(), own or [ALL_TENANTS]
     series = rollups.series({*listed.rows, *everyone}, scope.meter, edges)
     totals = [reduce(Spend.plus, part) for part in zip(*map(series.get, everyone), strict=True)]
-    rows = _rows([*listed.rows, *watched], standing, scope)
+    rows = _rows([*listed.rows, *watched], scope)
     so_far = sum(edge <= scope.now for edge in edges) or None
     for tenant_id in rows.keys() & listed.rows:
         rows[tenant_id] |= {
@@ -115,10 +119,10 @@ def _refusals(tenant_ids: list[int] | None, scope: Scope) -> dict[int, int]:
     return dict(rows.values_list("tenant").annotate(sum=Sum("count")))
 
 
-def _rows(tenant_ids: list[int], standing: Standing, scope: Scope) -> dict[int, dict[str, Any]]:
+def _rows(tenant_ids: list[int], scope: Scope) -> dict[int, dict[str, Any]]:
     chosen = Tenant.objects.filter(pk__in=tenant_ids).select_related("plan")
     tenants = list(chosen.annotate(first_spend=FIRST_SPEND))
-    lines = standing.lines(tenants)
+    lines = Standing(tenant_ids, scope.now).lines(tenants)
     rows = {}
     for tenant in tenants:
         gauges = [

@@ -1,11 +1,14 @@
 """Query expressions that Django lacks, for both databases."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 from django.db import connection
 from django.db.models import BigIntegerField, CharField, F, Func, Sum, Value
 from django.db.models.expressions import Combinable
+from django.db.transaction import atomic
 from django.utils import timezone
 
 HALF = 2**32
@@ -19,6 +22,18 @@ def database_now() -> datetime:
         cursor.execute("SELECT clock_timestamp()")
         moment: datetime = cursor.fetchone()[0]
     return moment
+
+
+@contextmanager
+def without_jit() -> Iterator[None]:
+    """PostgreSQL would spend seconds compiling a report that it then runs in milliseconds."""
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with atomic():
+        with connection.cursor() as cursor:
+            cursor.execute("SET LOCAL jit = off")
+        yield
 
 
 class Member(Func):

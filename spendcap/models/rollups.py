@@ -30,9 +30,11 @@ class Rollup(models.Model):
 
     class Meta:
         indexes = [
-            # Ranks the tenants from the index alone.
+            # Ranks the tenants from the index alone. Its condition also keeps SQLite from
+            # choosing it for one tenant's sums.
             models.Index(
                 fields=["meter", "span", "slot", "tenant_id", "amount_high", "amount_low"],
+                condition=models.Q(model=""),
                 name="spendcap_rollup_ranking",
             )
         ]
@@ -47,9 +49,12 @@ class Rollup(models.Model):
 
 
 class Watermark(models.Model):
-    """One row. The rollups hold every entry up to this id, and none after it."""
+    """One row, which says how far beat has come."""
 
+    # The rollups hold every entry up to this id, and none after it.
     entry_id = models.BigIntegerField(default=0)
+    # The windows that changes up to this audit event left unbuilt have been built since.
+    change_id = models.BigIntegerField(default=0)
 
     def __str__(self) -> str:
         return f"Rolled up to entry {self.entry_id}"

@@ -8,8 +8,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import reduce
-from operator import or_
 from typing import Any, NamedTuple
 
 from django.db.models import BigIntegerField, F, FloatField, Q, QuerySet, Subquery, Sum, Value
@@ -21,6 +19,8 @@ from spendcap.models.rollups import ALL_TENANTS, HALVES, QUARTER
 from spendcap.reports.usage import MODEL
 from spendcap.rules.windows import LIFETIME, QUARTER_HOUR, Calendar, Window
 
+# Neither can use an index, which would lead the database through the folded entries too.
+ENTRY_TENANT = F("tenant") + 0
 ENTRY_SLOT = Slot("at", QUARTER_HOUR.seconds)
 ENTRY_SUMS = {
     **exact_sum("sum_amount", F("amount")),
@@ -75,13 +75,11 @@ class Rollups:
         whose = None if ALL_TENANTS in tenant_ids else tenant_ids
         tail = self._tail(whose, [meter], Window(edges[0], edges[-1]))
         sums = {tenant_id: [Spend()] * (len(edges) - 1) for tenant_id in tenant_ids}
-        for row in _both(folded, tail, tenant=("tenant_id", F("tenant")), at=("slot", ENTRY_SLOT)):
+        for row in _both(folded, tail, tenant=("tenant_id", ENTRY_TENANT), at=("slot", ENTRY_SLOT)):
             bucket, spend = bisect_right(slots, row["by_at"]) - 1, Spend.read(row)
-            for tenant_id in (
-                {row["by_tenant"], ALL_TENANTS} if row["in_tail"] else [row["by_tenant"]]
-            ):
-                if tenant_id in sums:
-                    sums[tenant_id][bucket] = sums[tenant_id][bucket].plus(spend)
+            owners = {row["by_tenant"], ALL_TENANTS} if row["in_tail"] else {row["by_tenant"]}
+            for tenant_id in owners & sums.keys():
+                sums[tenant_id][bucket] = sums[tenant_id][bucket].plus(spend)
         return sums
 
     def by_model(
@@ -102,21 +100,18 @@ class Rollups:
         self, tenant_ids: Collection[int] | None, meter: str, days: Window, now: datetime
     ) -> dict[int, float]:
         """Spend in whole UTC days, close enough to rank by. None stands for every tenant."""
-        # Nothing is spent in the future, so the month or week under way counts as a whole one.
-        end = days.end + timedelta(days=31) if days.end > now else days.end
-        tiles = reduce(or_, _tiles(Window(days.start, end), ("month", "week", "day")))
-        folded = Rollup.objects.filter(tiles, meter=meter)
+        # Nothing is spent in the future, so the month under way counts as a whole one.
+        end = Calendar().window("month", now).end if days.end > now else days.end
+        tiles = _tiles(Window(days.start, end), ("month", "week", "day"))
+        rows = Rollup.objects.filter(meter=meter, model="")
         if tenant_ids is not None:
-            folded = folded.filter(tenant_id__in=tenant_ids)
+            rows = rows.filter(tenant_id__in=tenant_ids)
         amount = Cast("amount_high", FloatField()) * HALF + Cast("amount_low", FloatField())
-        tail = self._tail(tenant_ids, [meter], days)
-        both = (
-            folded.values_list("tenant_id")
-            .annotate(sum=Sum(amount))
-            .union(
-                tail.values_list("tenant").annotate(sum=Sum(Cast("amount", FloatField()))), all=True
-            )
-        )
+        folded = [
+            rows.filter(tile).values_list("tenant_id").annotate(sum=Sum(amount)) for tile in tiles
+        ]
+        tail = self._tail(tenant_ids, [meter], days).values_list(ENTRY_TENANT)
+        both = tail.annotate(sum=Sum(Cast("amount", FloatField()))).union(*folded, all=True)
         sums: dict[int, float] = defaultdict(float)
         for tenant_id, part in both:
             sums[tenant_id] += part
@@ -128,9 +123,8 @@ class Rollups:
         """The entries that are not folded in yet.
 
         The subquery is the exact bound; the number tells the planner how few rows lie past it.
-        Tenant and time are hidden from their indexes, which would walk the folded entries too.
         """
-        tail = Entry.objects.alias(slot=ENTRY_SLOT, whose=F("tenant") + 0).filter(
+        tail = Entry.objects.alias(slot=ENTRY_SLOT, whose=ENTRY_TENANT).filter(
             Q(pk__gt=WATERMARK),
             pk__gt=self._folded,
             meter__in=meters,
@@ -163,7 +157,10 @@ def _tiles(days: Window, spans: Sequence[str]) -> Iterator[Q]:
     start = first.start if first.start == days.start else first.end
     end = Calendar().window(spans[0], days.end).start
     if start < end:
-        yield _within(spans[0], Window(start, end))
+        if Calendar().window(spans[0], start).end == end:
+            yield Q(span=spans[0], slot=slot_of(start))  # in the index's order, so with no sort
+        else:
+            yield _within(spans[0], Window(start, end))
         yield from _tiles(Window(days.start, start), spans[1:])
         yield from _tiles(Window(end, days.end), spans[1:])
     else:

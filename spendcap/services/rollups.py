@@ -17,6 +17,7 @@ from spendcap.reports import records
 from spendcap.reports.rollups import (
     ENTRY_SLOT,
     ENTRY_SUMS,
+    ENTRY_TENANT,
     WATERMARK,
     Spend,
     moment_of,
@@ -124,7 +125,7 @@ def _differences() -> Iterator[tuple[Key, Spend]]:
 
 
 def _by_quarter(entries: QuerySet[Entry]) -> Any:
-    columns = (F("tenant"), F("meter"), Value(""), ENTRY_SLOT, MODEL)
+    columns = (ENTRY_TENANT, F("meter"), Value(""), ENTRY_SLOT, MODEL)
     groups = {f"by_{name}": column for name, column in zip(_KEY, columns, strict=True)}
     return entries.values(**groups).annotate(**ENTRY_SUMS)
 

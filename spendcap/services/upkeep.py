@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 
+from django.db.models import Max
+
 from spendcap.errors import SpendcapError
-from spendcap.models import Claim, Counter, Refusal, Tenant
+from spendcap.models import AuditEvent, Claim, Counter, Refusal, Tenant, Watermark
 from spendcap.models.functions import database_now
-from spendcap.reports.standing import find_unbuilt
+from spendcap.reports.unbuilt import find_unbuilt
 from spendcap.services.book import Book
 from spendcap.services.locks import LockedTenant, lock_tenant
 
@@ -41,7 +43,10 @@ def _expire(tenant: LockedTenant) -> int:
 
 def build_windows() -> None:
     """Build the counters that a change of caps left missing, so that reports need not sum them."""
+    newest = AuditEvent.objects.aggregate(id=Max("pk", default=0))["id"]
     waiting = {each.tenant_id for each in find_unbuilt(None, database_now()) if each.active}
+    if not waiting and not Watermark.objects.filter(change_id=newest).exists():
+        Watermark.objects.update_or_create(pk=1, defaults={"change_id": newest})
     tenants = Tenant.objects.filter(pk__in=list(waiting)[:BUILDS_PER_RUN])
     _for_each(
         tenants.values_list("slug", flat=True), lambda tenant: len(Book(tenant).counters.caps)

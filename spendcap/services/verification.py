@@ -27,6 +27,8 @@ def verify(*, repair: bool = False) -> list[str]:
     for slug in list(counted.values_list("slug", flat=True)):
         with suppress(NotFoundError), lock_tenant(slug) as locked:  # it may be deleted meanwhile
             faults += _check(models.Tenant.objects.get(pk=locked.id), repair)
+    if faults and repair:  # reports must look for the windows that are now unbuilt
+        models.Watermark.objects.update(change_id=0)
     return faults + rollups.check(repair=repair)
 
 

@@ -54,8 +54,9 @@ def pairs(mapping: Mapping[str, Any] | None) -> list[tuple[str, Any]]:
 
 
 @register.filter
-def tags(labels: Mapping[str, str]) -> str:
-    return format_html_join(" ", '<span class="tag">{}={}</span>', sorted(labels.items()))
+def tags(labels: Mapping[str, object]) -> str:
+    given = sorted(item for item in labels.items() if item[1] is not None)
+    return format_html_join(" ", '<span class="tag">{}={}</span>', given)
 
 
 @register.filter

@@ -112,7 +112,7 @@ def test_text_stays_text_under_a_strict_policy(boss, acme, clock):
 def test_a_job_shows_its_progress_results_and_spend(boss, acme, clock):
     job = make_job(acme, clock)
     job.results.update(text="x" * 5000, error="")
-    assert "Fetch a page acme Queued 1 of 2 1 attempt · 1.5 kB" in boss.read("/jobs/")
+    assert "Fetch: a page acme Queued 1 of 2 1 attempt · 1.5 kB" in boss.read("/jobs/")
     assert "a page" not in boss.read("/jobs/?state=failed")
     ended = {"state": "succeeded", "stop_reason": "total_bytes", "finished_at": clock.now}
     Job.objects.update(truncated=True, **ended)

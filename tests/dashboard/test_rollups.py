@@ -112,8 +112,8 @@ def test_reports_agree_with_the_entries_in_every_zone(clock, monkeypatch):
             name: booked(window, ids[0], name) for name in ("", "m1", "m2")
         }
     for _ in range(40):
-        days = Window(*sorted(dice.sample(edges, 2)))
-        for days in (days, Window(days.start, edges[-1])):  # noqa: B020
+        first, last = sorted(dice.sample(edges, 2))
+        for days in (Window(first, last), Window(first, edges[-1])):
             ranked = reports.by_tenant(None, "usd", days, clock.now)
             assert [ranked[each] for each in ids] == [booked(days, each) for each in ids]
     assert services.verify() == []

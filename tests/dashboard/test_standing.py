@@ -7,9 +7,10 @@ import pytest
 
 from spendcap import services, tasks
 from spendcap.errors import SpendcapError
-from spendcap.models import Counter, Tenant
+from spendcap.models import AuditEvent, Counter, Tenant, Watermark
 from spendcap.reports.budget import budget_lines
-from spendcap.reports.standing import NEAR, Standing, find_unbuilt, is_capped, share
+from spendcap.reports.standing import NEAR, Standing, is_capped, share
+from spendcap.reports.unbuilt import find_unbuilt
 from spendcap.services import upkeep
 from tests.services.helpers import claim, dollar_cap, spend
 
@@ -37,6 +38,7 @@ def act(dice, clock):
             lambda: services.top_up(slug, cap["name"], amount=5, reason="more", labels=labels),
             lambda: clock.advance(hours=dice.choice([1, 9])),
             upkeep.sweep,
+            lambda: [upkeep.build_windows() for _ in range(2)],  # the second finds all built
         ]
     )()
 
@@ -75,3 +77,15 @@ def test_beat_builds_the_window_of_a_new_cap_only_where_there_is_spend(acme, clo
     tasks.build_windows()
     assert list(Counter.objects.values_list("tenant", "spent")) == [(acme.pk, 9 * 10**9)]
     assert find_unbuilt(None, clock.now) == []
+
+
+def test_a_change_after_beat_has_looked_shows_at_once(acme, clock):
+    services.put_plan("p")
+    services.put_tenant("acme", plan="p")
+    spend(9)
+    for amount, owner in [(10, {"plan": "p"}), (9, {"tenant": "acme"})]:
+        for _ in range(2):
+            tasks.build_windows()
+        assert Watermark.objects.get().change_id == AuditEvent.objects.latest("pk").pk
+        dollar_cap(amount, **owner)
+        assert Standing(None, clock.now).shares(near_only=True) == {acme.pk: 9 / amount}

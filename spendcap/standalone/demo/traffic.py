@@ -103,7 +103,9 @@ def today() -> None:
     services.put_cap(
         "calls", tenant="acme", meter="attempts", amount=400, period="day", actor=ACTOR
     )
-    _cap("trial limit", 1, tenant="harbour", period="day", mode="shadow", match={"model": "gpt-4o"})
+    _cap(
+        "trial limit", 15, tenant="harbour", period="day", mode="shadow", match={"model": "gpt-4o"}
+    )
     services.top_up("acme", "monthly", amount=50, reason="Launch week", actor=ACTOR)
     services.adjust("harbour", amounts={"usd": "-12.50"}, reason="Outage refund", actor=ACTOR)
     services.put_tenant("tundra", frozen=True, actor=ACTOR)

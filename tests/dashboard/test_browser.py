@@ -1,0 +1,144 @@
+"""Chromium, on `spendcap demo`: a real server with a month of data on every page."""
+
+import os
+import re
+import shutil
+
+import pytest
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness.install import Install, Server, free_port
+
+WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    with Install(folder, DATABASE_URL=f"sqlite:///{folder}/real.sqlite3") as install:
+        server = Server(install, None, free_port(), {}, command="demo")
+        install.servers.append(server)
+        server.wait_until_up()
+        yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if not chromium and not os.environ.get("CI"):
+        pytest.skip("needs chromium on the PATH")
+    assert chromium, "CI needs chromium on the PATH"
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser, demo):
+    """It must break no rule of the Content-Security-Policy, and ask nothing of another host."""
+    context, faults = browser.new_context(base_url=demo.url, viewport=WIDE), []
+    page = context.new_page()
+    page.on("pageerror", faults.append)
+    page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+    page.on("request", lambda sent: sent.url.startswith(demo.url) or faults.append(sent.url))
+    yield page
+    context.close()
+    assert faults == []
+
+
+def sign_in(page, demo):
+    page.goto("/")
+    page.get_by_label("Username").fill("admin")
+    page.get_by_label("Password").fill(demo.password)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("heading", name="Overview")).to_be_visible()
+
+
+def test_the_demo_keeps_to_its_own_folder_and_runs_once(demo):
+    folder = demo.install.folder
+    assert (folder / "demo-data/db.sqlite3").exists()
+    assert not (folder / "real.sqlite3").exists()
+    assert not (folder / "data").exists()
+    assert "already running" in demo.install.run("demo", check=False).stderr
+
+
+def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
+    page.clock.install()
+    sign_in(page, demo)
+    expect(page.get_by_text("Demo data")).to_be_visible()
+    page.get_by_role("link", name="Admin").click()
+    page.locator('a[href$="/tenant/add/"]').first.click()
+    page.locator("[name=slug]").fill("walk")
+    page.locator("[name=caps-0-amount]").fill("25")
+    page.locator("[name=_save]").click()
+
+    api = demo.api(re.search(r"API: (\S+)", demo.output)[1])
+    claim = api.post("/tenants/walk/claims", json={"amounts": {"usd": 12}}).json()
+    api.post(f"/tenants/walk/claims/{claim['id']}/settle", json={"amounts": {"usd": 10}})
+    too_much = {"amounts": {"usd": 20}}
+    assert api.post("/tenants/walk/spends", json=too_much).status_code == 402
+
+    page.get_by_role("link", name="Dashboard").first.click()
+    page.get_by_label("Search tenants").fill("walk")
+    page.keyboard.press("Enter")
+    expect(page.locator(".tenants tbody tr")).to_contain_text(["$10.00 of $25.00"])
+    page.get_by_role("link", name="walk").click()
+    expect(page.locator("#total")).to_have_text("$10.00")
+    expect(page.locator("#refusals")).to_contain_text("Asked for $20.00")
+    bar = page.locator(".cap-card .bar")
+    assert bar.locator(".spent").bounding_box()["width"] == pytest.approx(
+        0.4 * bar.bounding_box()["width"], abs=1
+    )
+    column = page.locator("#spend-chart .column", has_text="$10.00")
+    column.locator(".spent").hover()
+    expect(column.locator(".readout")).to_be_visible()
+    assert column.locator(".spent").bounding_box()["height"] > 150
+
+    page.get_by_role("link", name="Top up").click()
+    page.get_by_label("Amount").fill("$15")
+    page.get_by_label("Reason").fill("launch")
+    page.get_by_role("button", name="Top up").click()
+    expect(page.locator(".cap-card")).to_contain_text("$10.00 of $40.00")
+
+    # It refreshes itself, and keeps the reader's place.
+    assert api.post("/tenants/walk/spends", json=too_much).status_code == 201
+    page.get_by_text("Figures by day").press("Enter")
+    page.clock.fast_forward(16_000)
+    expect(page.locator("#total")).to_have_text("$30.00")
+    expect(page.locator("#figures")).to_have_attribute("open", "")
+    expect(page.locator("#figures summary")).to_be_focused()
+
+    page.context.set_offline(True)
+    page.clock.fast_forward(16_000)
+    expect(page.locator("#stale")).to_contain_text("does not answer")
+    page.context.set_offline(False)
+    page.context.clear_cookies()
+    page.clock.fast_forward(16_000)
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_every_page_is_accessible_and_fits_a_phone(page, demo):
+    axe, faults = Axe(), []
+
+    def check():
+        for size, scheme in ((WIDE, "light"), (NARROW, "dark")):
+            page.set_viewport_size(size)
+            page.emulate_media(color_scheme=scheme)
+            for found in axe.run(page).response["violations"]:
+                if found["impact"] in ("serious", "critical"):
+                    faults.append((page.url, scheme, found["id"], found["nodes"][0]["html"]))
+            if page.evaluate("document.documentElement.scrollWidth") > size["width"]:
+                faults.append((page.url, size, "scrolls sideways"))
+
+    page.goto("/login/")
+    check()
+    sign_in(page, demo)
+    check()
+    for path in ("", "entries/?range=today", "breakdown/", "caps/monthly/top-up/", "jobs/"):
+        assert page.goto(f"/tenants/acme/{path}").ok
+        check()
+    page.get_by_role("link", name="Judge").click()
+    expect(page.get_by_text("5 of 5")).to_be_visible()
+    check()
+    assert faults == []
