@@ -12,11 +12,9 @@ let updated = new Date();
 
 // A refresh must not take away what someone is typing, choosing or copying.
 function inUse() {
-  return (
-    content.querySelector(".menu[open], input:focus") ||
-    [...content.querySelectorAll("input")].some((input) => input.value !== input.defaultValue) ||
-    !getSelection().isCollapsed
-  );
+  const input = content.querySelector("input:focus");
+  const typing = input && input.value !== input.defaultValue;
+  return Boolean(typing || content.querySelector(".menu[open]") || !getSelection().isCollapsed);
 }
 
 function replaceContent(fresh) {
@@ -59,9 +57,10 @@ function schedule() {
   clearTimeout(timer);
   const seconds = Number(content.dataset.refresh);
   live.hidden = !seconds;
-  live.textContent = paused ? "Paused" : "Live";
+  const still = paused || inUse();
+  live.textContent = still ? "Paused" : "Live";
   live.title = `Updated ${updated.toLocaleTimeString()}. Press to ${paused ? "resume" : "pause"}.`;
-  live.classList.toggle("paused", paused);
+  live.classList.toggle("paused", still);
   if (seconds) timer = setTimeout(refresh, seconds * 1000);
 }
 
