@@ -57,6 +57,7 @@ class Bench:
     def site(self, name: str, entries: int) -> Iterator[Site]:
         url = "" if name == "sqlite" else self.postgres.create_database(name)
         with Install(self.folder / name, DATABASE_URL=url, REDIS_URL="") as install:
+            del install.env["SPENDCAP_WEB_WORKERS"]  # back to the default
             seed = [
                 sys.executable,
                 "-m",

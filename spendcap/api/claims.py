@@ -13,7 +13,7 @@ from spendcap.rules import bodies
 from spendcap.rules.claims import State
 from spendcap.rules.fields import LabelSet
 from spendcap.rules.operations import Operation, with_model
-from spendcap.services.claims import run_one
+from spendcap.services.queueing import run_queued
 from spendcap.services.requests import Reader, read_claim_id, run_batch
 
 
@@ -24,7 +24,7 @@ class ClaimsQuery(PageQuery, total=False):
 
 
 def _run(tenant: str, operation: Operation, status: int) -> HttpResponse:
-    done = run_one(tenant, operation)
+    done = run_queued(tenant, operation)
     return wire.answer(records.claim(done.claim), status, replayed=done.replayed)
 
 

@@ -1,30 +1,20 @@
 """JSON in and out, and errors as RFC 9457 problems."""
 
 import json
-from datetime import datetime
 from decimal import Decimal
 from http import HTTPStatus
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
+from msgspec.json import encode
 
 from spendcap.errors import BudgetExceededError, InvalidError, SpendcapError, TooLargeError
-from spendcap.reports import records
 from spendcap.rules.caps import without_platform_figures
 from spendcap.rules.limits import MAX_BODY_BYTES
 
 PROBLEM_JSON = "application/problem+json"
 
 
-def _plain(value: object) -> str | None:
-    if isinstance(value, Decimal):
-        return format(value, "f")
-    if isinstance(value, datetime):
-        return records.moment(value)
-    raise TypeError(f"{type(value).__name__} has no JSON form")
-
-
-_encode = json.JSONEncoder(separators=(",", ":"), default=_plain, check_circular=False).encode
 # NaN is read too, so that its refusal can name the field.
 _decode = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal).decode
 
@@ -56,7 +46,7 @@ def read_body(request: HttpRequest) -> Any:
 
 
 def answer(body: object, status: int = 200, *, replayed: bool = False) -> HttpResponse:
-    response = HttpResponse(_encode(body), status=status, content_type="application/json")
+    response = HttpResponse(encode(body), status=status, content_type="application/json")
     if replayed:
         response["Idempotent-Replayed"] = "true"
     return response
@@ -79,11 +69,17 @@ def problem(error: SpendcapError, *, bound: bool) -> dict[str, Any]:
     if isinstance(error, BudgetExceededError) and error.line:
         body |= without_platform_figures(error.line) if bound else error.line
         body["requested"] = error.requested
-    return body
+    return {name: _plain(value) for name, value in body.items()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, str):  # it may quote the caller's half of a surrogate pair
+        return value.encode(errors="backslashreplace").decode()
+    return format(value, "f") if isinstance(value, Decimal) else value
 
 
 def refuse(error: SpendcapError, *, bound: bool = True) -> HttpResponse:
-    body = _encode(problem(error, bound=bound))
+    body = encode(problem(error, bound=bound))
     response = HttpResponse(body, status=error.status, content_type=PROBLEM_JSON)
     if error.retry_after:
         response["Retry-After"] = error.retry_after

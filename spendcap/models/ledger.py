@@ -86,9 +86,12 @@ class Entry(models.Model):
     """One meter's signed change. Entries are only ever appended.
 
     `claim` has no index: a claim's entries are found by its tenant, at its `created_at`.
+    `tenant` needs no constraint: every entry has a claim or an adjustment, and those have one.
     """
 
-    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="entries", db_index=False)
+    tenant = models.ForeignKey(
+        Tenant, models.PROTECT, related_name="entries", db_index=False, db_constraint=False
+    )
     claim = models.ForeignKey(Claim, models.PROTECT, null=True, related_name="+", db_index=False)
     adjustment = models.ForeignKey(
         Adjustment, models.PROTECT, null=True, related_name="+", db_index=False

@@ -100,7 +100,7 @@ def _in_tier(price: Any, above: int) -> Decimal:
 
 @lru_cache(maxsize=4096)
 def _find(model: str, provider: str | None) -> "ModelInfo | None":
-    # Imported late: the list takes 40 MB, which a process that never prices need not pay.
+    # Imported late: the list is slow to load, and many processes never price anything.
     from genai_prices.data_snapshot import get_snapshot
 
     try:

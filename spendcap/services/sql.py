@@ -13,6 +13,7 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import CharField, Field, JSONField, Model
 from django.utils import timezone
 from msgspec import json
+from psycopg import Cursor
 
 from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
 from spendcap.models.rollups import HALVES
@@ -125,13 +126,13 @@ class Database:
 
     def one(self, statement: str, params: Mapping[str, Any] | Sequence[Any] = ()) -> Any:
         """The first row of a query, or None."""
-        with self._cursor() as cursor:
-            cursor.execute(statement, params)
-            return cursor.fetchone()
+        rows = self.run(statement, params).fetchall()
+        return rows[0] if rows else None
 
-    def run(self, statement: str, params: Mapping[str, Any]) -> None:
-        with self._cursor() as cursor:
-            cursor.execute(statement, params)
+    def run(self, statement: str, params: Mapping[str, Any] | Sequence[Any]) -> Any:
+        cursor = self._prepared(statement) if self.postgres else self.connection.cursor()
+        cursor.execute(statement, params)
+        return cursor
 
     def read(self, names: tuple[str, ...], **params: Any) -> tuple[datetime, list[list[Row]]]:
         """The time, and the rows of each of the named `_READS`."""
@@ -158,17 +159,20 @@ class Database:
         moment = datetime.fromisoformat(value) if isinstance(value, str) else value
         return moment if self.postgres else moment.replace(tzinfo=self.connection.timezone)
 
-    def _cursor(self) -> Any:
+    def _prepared(self, statement: str) -> Any:
+        """Django's own cursors bind on the client and never prepare. One of psycopg's is kept
+        for each statement, since it remembers how to convert that statement's values."""
         connection = self.connection
-        if not self.postgres:
-            return connection.cursor()
-        from psycopg import Cursor  # Django's own cursors bind on the client, and never prepare
-
         connection.close_if_health_check_failed()
-        connection.ensure_connection()
+        if connection.connection is None:
+            connection.ensure_connection()
+        cursors = vars(connection).setdefault("spendcap_cursors", {})
+        cursor = cursors.get(statement)
+        if cursor is None or cursor.connection is not connection.connection:
+            with connection.wrap_database_errors:
+                cursor = cursors[statement] = Cursor(connection.connection)
         wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
-        with connection.wrap_database_errors:
-            return wrap(Cursor(connection.connection))
+        return wrap(cursor)
 
 
 def as_json(value: object) -> str:

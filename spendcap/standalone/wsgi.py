@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from collections.abc import Iterable
 from select import POLLIN, poll
 from typing import Any
@@ -17,6 +18,8 @@ _django = get_wsgi_application()
 # What start-up loaded stays for good, and a batch's many small objects form no cycles.
 gc.freeze()
 gc.set_threshold(20_000)
+# A thread that holds a tenant's lock should not wait 5 ms for the interpreter after each query.
+sys.setswitchinterval(0.0005)
 
 
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:

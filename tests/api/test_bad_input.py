@@ -29,6 +29,7 @@ AMOUNTS = [
     ({"amounts": None}, "amounts"),
     ({"amount": {"usd": 1}}, "amount"),
     ({"model": "a\0b"}, "model"),
+    ({"amounts": {"\ud800": 1}}, "amounts."),
     ({"model": "\ud800"}, "model"),
     ({"cache_read_tokens": True}, "cache_read_tokens"),
     ({"amounts": {"input_tokens": 1}, "cache_read_tokens": 2}, "amounts.input_tokens"),

@@ -8,7 +8,7 @@ from spendcap.management.base import SpendcapCommand
 
 
 class Command(SpendcapCommand):
-    help = "Check that every counter equals its entries and open claims."
+    help = "Check that every counter and rollup equals its entries and open claims."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--repair", action="store_true", help="rebuild what is wrong")
@@ -24,4 +24,4 @@ class Command(SpendcapCommand):
             raise CommandError(
                 f"{len(faults)} fault(s); `verify --repair` rebuilds from the ledger"
             )
-        return "Every counter equals its entries and open claims."
+        return "Every counter equals its entries and open claims, and so does every rollup."

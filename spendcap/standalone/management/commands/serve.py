@@ -48,6 +48,7 @@ class Command(SpendcapCommand):
             os.environ.setdefault("SPENDCAP_ALLOWED_HOSTS", "*")
         # Messages are JSON, so Celery's warning about pickle as root does not apply.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
+        os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # else glibc keeps a heap for each thread
         parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
         parts = {only: parts[only]} if only else parts
         supervise(parts | ({"alerts": _alerts()} if "worker" in parts else {}))
@@ -79,13 +80,15 @@ def _free_address(host: str, port: int) -> str:
 
 
 def _web(address: str, port: int) -> list[str]:
-    workers = env.int("SPENDCAP_WEB_WORKERS", min(os.cpu_count() or 1, 8))
+    # One more than there are cores, since a connection stays with its process, however busy.
+    workers = env.int("SPENDCAP_WEB_WORKERS", min((os.cpu_count() or 1) + 1, 8))
     return [
         *(sys.executable, "-m", "granian", "spendcap.standalone.wsgi:application"),
         *("--interface=wsgi", "--no-ws", "--http=1", f"--host={address}", f"--port={port}"),
         f"--workers={workers}",
         f"--blocking-threads={env.int('SPENDCAP_WEB_THREADS', 4)}",
         *("--respawn-failed-workers", "--respawn-interval=0.5", "--workers-kill-timeout=5"),
+        "--blocking-threads-idle-timeout=600",  # a new thread must connect and prepare again
         "--log-level=error",
     ]
 
