@@ -15,6 +15,7 @@ CAP_AMOUNT = 10**8
 
 def main(tenants: int, entries: int) -> None:
     from spendcap import services
+    from spendcap.services import rollups
     from spendcap.services.locks import transaction
     from spendcap.standalone.first_start import migrate
 
@@ -29,6 +30,7 @@ def main(tenants: int, entries: int) -> None:
                 services.put_cap(name, tenant=slug, meter=meter, period=period, amount=CAP_AMOUNT)
             keys.append((slug, services.create_key(role="spend", tenant=slug)[1]))
             services.batch(slug, spends)
+    rollups.fold()  # or beat would work off the backlog during the measurement
     print(json.dumps(keys))
 
 

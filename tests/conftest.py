@@ -13,6 +13,8 @@ from tests.harness.install import Install, with_database
 def pytest_runtest_setup(item):
     if item.get_closest_marker("postgres") and connection.vendor != "postgresql":
         pytest.skip("needs DATABASE_URL to name a PostgreSQL server")
+    if item.get_closest_marker("sqlite") and connection.vendor != "sqlite":
+        pytest.skip("belongs to the run on SQLite")
     if item.get_closest_marker("redis") and not os.environ.get("REDIS_URL"):
         pytest.skip("needs REDIS_URL")
     decimals.cache_clear()  # meters last for good, except from one test to the next

@@ -4,6 +4,7 @@ import pytest
 from django.contrib import admin
 from django.db import OperationalError, connection
 from django.test.signals import template_rendered
+from psycopg.errors import LockNotAvailable
 
 from spendcap import services
 from spendcap.models import AuditEvent, Cap, Tenant
@@ -55,7 +56,7 @@ def test_a_busy_database_is_a_message(ada, monkeypatch):
     acme = services.put_tenant("acme")[0]
 
     def time_out(*args):
-        raise OperationalError("canceling statement due to lock timeout")
+        raise OperationalError from LockNotAvailable()
 
     monkeypatch.setattr(sql.Database, "one", time_out)
     page = ada.edit(acme).save(row(amount="10"))

@@ -12,6 +12,8 @@ from tests.harness.install import Install, Server, free_port
 
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 
+pytestmark = pytest.mark.sqlite  # as the demo is
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

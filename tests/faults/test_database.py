@@ -75,6 +75,7 @@ def test_a_lock_held_too_long_gives_503(site, postgres):
         assert "lock was held too long" in traffic.call("POST", "/claims", ONE).json()["detail"]
 
 
+@pytest.mark.sqlite
 def test_a_lock_held_too_long_gives_503_on_sqlite(tmp_path):
     path = tmp_path / "ledger.sqlite3"
     with Install(tmp_path, DATABASE_URL=f"sqlite:///{path}?timeout=1") as install:
@@ -95,6 +96,7 @@ def test_postgresql_runs_out_of_disk(small_disk, postgres, tmp_path):
     postgres.execute("DROP DATABASE cramped WITH (FORCE)")
 
 
+@pytest.mark.sqlite
 def test_sqlite_runs_out_of_disk(small_disk, tmp_path):
     with Install(tmp_path, DATABASE_URL=f"sqlite:///{small_disk}/ledger.sqlite3") as install:
         traffic = Traffic(install, install.key(), [install.serve("web").url])

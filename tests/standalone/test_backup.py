@@ -85,6 +85,7 @@ def filled(install):
 
 
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
+@pytest.mark.sqlite
 def test_sqlite_is_backed_up_while_in_use_and_restored(install):
     if connection.vendor != "sqlite":
         pytest.skip("runs with the other tests on SQLite")

@@ -49,6 +49,7 @@ class Command(SpendcapCommand):
         # Messages are JSON, so Celery's warning about pickle as root does not apply.
         os.environ.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
         os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # else glibc keeps a heap for each thread
+        os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # this command has just run them
         parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
         parts = {only: parts[only]} if only else parts
         supervise(parts | ({"alerts": _alerts()} if "worker" in parts else {}))
