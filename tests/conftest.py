@@ -10,6 +10,14 @@ from tests.harness.clock import Clock
 from tests.harness.install import Install, with_database
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file stays in one process, and so do all that use `server`, which is slow to start."""
+    for item in items:
+        shares = item.path.parent.name == "client" or "server" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("server" if shares else item.path.stem))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("postgres") and connection.vendor != "postgresql":
         pytest.skip("needs DATABASE_URL to name a PostgreSQL server")

@@ -9,6 +9,7 @@ import venv
 from zipfile import ZipFile
 
 import httpx2
+import pytest
 
 from tests.harness.install import ROOT, Install
 
@@ -33,6 +34,7 @@ def install_wheel(folder):
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
 
+@pytest.mark.sqlite
 def test_a_first_cap_claim_and_refusal(tmp_path):
     install_wheel(tmp_path)
     with Install(tmp_path, [tmp_path / ".venv/bin/spendcap"], PYTHONPATH="") as install:

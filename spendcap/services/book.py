@@ -14,7 +14,7 @@ from spendcap.services.counters import Counters
 from spendcap.services.events import Events
 from spendcap.services.sql import Database, Row, as_json
 
-_TABLES = ("caps", "top_ups", "counters", "claims")
+_TABLES = ("caps", "top_ups", "counters", "claims", "first_overdue")
 
 
 class Book:
@@ -30,7 +30,6 @@ class Book:
         self._database = database = Database()
         self._changed: dict[str, Claim] = {}
         self._entries: list[Row] = []
-        self._looked_for_overdue = False
 
         params = {"tenant": tenant.id, "plan": tenant.plan_id or 0, "ids": as_json(claim_ids)}
         self.now, tables = database.read(_TABLES, **params)
@@ -38,7 +37,8 @@ class Book:
         if any(cap.source == "platform" for cap in caps):
             locks.lock_platform()
             self.now, tables = database.read(_TABLES, **params)  # stale after the wait
-        _, top_up_rows, counter_rows, claim_rows = tables
+        _, top_up_rows, counter_rows, claim_rows, overdue = tables
+        self._has_overdue = bool(overdue)  # known now, so that a refusal needs no second read
 
         top_ups = [TopUp(*(row[name] for name in TopUp._fields)) for row in top_up_rows]
         self.counters = Counters(database, tenant, self.now, caps, top_ups, counter_rows)
@@ -96,9 +96,9 @@ class Book:
 
     def expire_overdue(self, most: int) -> int:
         """Expire the oldest overdue holds and say how many. Only the first call looks."""
-        if self._looked_for_overdue:
+        if not self._has_overdue:
             return 0
-        self._looked_for_overdue = True
+        self._has_overdue = False
         due = self._database.store_time(self.now)
         _, [rows] = self._database.read(("overdue",), tenant=self.tenant.id, due=due, most=most)
         # Earlier operations of this batch may have settled or extended some.

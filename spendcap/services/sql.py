@@ -1,4 +1,4 @@
-"""All hand-written SQL: the statements that stand in front of every paid call.
+"""The services' hand-written SQL, above all what stands in front of every paid call.
 
 Under the lock there is one read and one write. Rows travel as JSON both ways, so the text of a
 statement does not depend on their number and PostgreSQL can keep it prepared.
@@ -40,6 +40,7 @@ DELIVERIES_LOCK = _lock(f"pg_advisory_xact_lock({_LOCK_KEY + 1})")
 ISOLATION = "current_setting('transaction_isolation')"
 
 _COUNTERS = "COALESCE(tenant_id, 0) IN (%(tenant)s, 0)"
+_HELD = "tenant_id = %(tenant)s AND state = 'held'"
 # name: (table, condition). {now} is the clock; {ids} and {values} are lists.
 _READS: dict[str, tuple[Table, str]] = {
     "caps": (
@@ -50,11 +51,8 @@ _READS: dict[str, tuple[Table, str]] = {
     "per_counters": (Counter, f"{_COUNTERS} AND value {{values}}"),
     "top_ups": (TopUp, "tenant_id = %(tenant)s AND expires_at > {now}"),
     "claims": (Claim, "id {ids}"),
-    "overdue": (
-        Claim,
-        "tenant_id = %(tenant)s AND state = 'held' AND expires_at <= %(due)s "
-        "ORDER BY expires_at LIMIT %(most)s",
-    ),
+    "overdue": (Claim, f"{_HELD} AND expires_at <= %(due)s ORDER BY expires_at LIMIT %(most)s"),
+    "first_overdue": (Claim, f"{_HELD} AND expires_at <= {{now}} ORDER BY expires_at LIMIT 1"),
 }
 
 
@@ -62,11 +60,11 @@ def _replace(*columns: str) -> str:
     return "DO UPDATE SET " + ", ".join(f'"{name}" = excluded."{name}"' for name in columns)
 
 
+_MARKS = ("estimated", "unpriced", "overran", "given_back")
 # What to do with a row that exists. Under the lock, the new row is the whole truth.
 _CONFLICTS: dict[Table, str] = {
     Claim: "ON CONFLICT (id) "
-    + _replace("state", "price", "stated", "booked", "expires_at", "estimated", "unpriced")
-    + ", overran = excluded.overran, given_back = excluded.given_back",
+    + _replace("state", "price", "stated", "booked", "expires_at", *_MARKS),
     Counter: "ON CONFLICT (COALESCE(tenant_id, 0), value, cap_id) " + _replace("spent", "held"),
     Entry: "",
     Alert: "ON CONFLICT DO NOTHING",

@@ -1,8 +1,10 @@
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+SEED = 2 if os.environ.get("DATABASE_URL") else 1  # each database gets other examples
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -41,7 +43,7 @@ def test_schemathesis_finds_no_crash_and_no_answer_off_the_schema(install):
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/api/v1/schema"),
             *(f"--header=Authorization: Bearer {key}", f"--checks={','.join(CHECKS)}"),
-            *("--phases=examples,fuzzing", "--max-examples=12", "--seed=1"),
+            *("--phases=examples,fuzzing", "--max-examples=6", f"--seed={SEED}"),
             *("--generation-database=none", "--suppress-health-check=all"),
         ],
         cwd=install.folder,

@@ -101,6 +101,7 @@ def test_two_servers_have_clocks_forty_days_apart(site, tmp_path):
     ahead.kill()
 
 
+@pytest.mark.redis
 def test_claims_need_no_redis(site):
     server = site.serve(REDIS_URL=f"redis://127.0.0.1:{free_port()}")
     with Traffic(site, site.admin_key, [server.url]).running() as traffic:

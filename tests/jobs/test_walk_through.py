@@ -6,12 +6,15 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from tests.harness.install import ROOT, free_port
 
 # The console script would run the installed package, which need not be this checkout.
 COMMAND = 'spendcap() { python -m spendcap "$@"; }'
 
 
+@pytest.mark.sqlite
 def test_the_manuals_walk_through_runs_as_written(install):
     page = (ROOT / "docs/jobs.md").read_text()
     for port in ("8000", "8100", "8200"):

@@ -61,6 +61,7 @@ def test_a_public_url_that_is_not_an_origin_is_refused(text):
         read_public_url(text)
 
 
+@pytest.mark.sqlite
 def test_one_variable_makes_it_ready_for_a_tls_proxy(install):
     install.env["SPENDCAP_URL"] = "https://spend.example.com/"
     checked = install.run("check", "--deploy", "--fail-level=WARNING")

@@ -59,6 +59,7 @@ def test_a_port_in_use_is_a_clear_error(server):
     assert f"cannot listen on 127.0.0.1, port {server.port}" in second.stderr
 
 
+@pytest.mark.sqlite
 def test_the_password_is_printed_once_and_a_stop_is_clean(install):
     first = install.serve("web")
     assert len(first.password) >= 20

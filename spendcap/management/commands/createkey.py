@@ -8,6 +8,7 @@ from spendcap.models.keys import ROLES
 
 class Command(SpendcapCommand):
     help = "Print a new API key. Only its digest is stored, so it cannot be shown again."
+    requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--role", required=True, choices=ROLES)

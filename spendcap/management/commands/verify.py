@@ -9,6 +9,7 @@ from spendcap.management.base import SpendcapCommand
 
 class Command(SpendcapCommand):
     help = "Check that every counter and rollup equals its entries and open claims."
+    requires_system_checks = []
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--repair", action="store_true", help="rebuild what is wrong")

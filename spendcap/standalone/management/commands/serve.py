@@ -62,6 +62,8 @@ class Command(SpendcapCommand):
             f"spendcap is starting at {url}, on {connection.display_name} and {broker}.\n"
             f"Its data folder is {settings.DATA_DIR}. Stop it with Ctrl-C."
         )
+        if connection.vendor == "postgresql" and not env.str("SPENDCAP_SECRET_KEY", ""):
+            self.stdout.write("To run on several machines, give each the same SPENDCAP_SECRET_KEY.")
         if password:
             command = (
                 os.path.relpath(sys.argv[0]) if sys.argv[0].endswith("spendcap") else "spendcap"
