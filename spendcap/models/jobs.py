@@ -96,7 +96,7 @@ class JobNote(models.Model):
 
 
 class JobResult(models.Model):
-    """A page, or the judgement of a state. `text` may be 5 MiB, so defer it in lists."""
+    """A page, or the judgement of a state. `text` may be 4 MiB, so defer it in lists."""
 
     job = models.ForeignKey(Job, models.CASCADE, related_name="results", db_index=False)
     index = models.PositiveIntegerField()

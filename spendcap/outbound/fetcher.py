@@ -14,7 +14,7 @@ from spendcap.outbound.http import DeadlineError, GuardedClient, RequestError
 from spendcap.outbound.ledger import Ledger, StoppedError
 from spendcap.outbound.slices import Siblings, Slices
 
-MAX_PAGE_BYTES = 5 * 1024 * 1024  # bounds a worker's memory, whatever the job's `total_bytes`
+MAX_PAGE_BYTES = 4 * 1024 * 1024  # bounds a worker's memory, whatever the job's `total_bytes`
 
 
 class SkippedError(Exception):
