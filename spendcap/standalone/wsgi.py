@@ -11,6 +11,7 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connections
 from django.http import HttpResponse
 
+from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.standalone.cli import SETTINGS
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
@@ -25,6 +26,9 @@ sys.setswitchinterval(0.0005)
 def application(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
     _drop_dead_connection()
     response = _django(environ, start_response)
+    if environ.get("wsgi.input_terminated"):
+        # Granian closes a connection whose body is left unread, as it is after a 401 or a 503.
+        environ["wsgi.input"].read(MAX_BODY_BYTES)
     if not isinstance(response, HttpResponse):  # a stream or a file
         return response
     # Granian sends a list in one piece, and anything else chunk by chunk.

@@ -1,4 +1,8 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from select import select
 from uuid import uuid4
 
 import httpx2
@@ -46,6 +50,17 @@ def test_a_chunked_body_is_read(server, tenant):
 def test_a_body_past_the_limit_is_refused(server, tenant):
     answer = server.admin.post(f"{tenant}/claims", content=b" " * (4 * 1024 * 1024 + 1))
     assert (answer.status_code, answer.json()["code"]) == (413, "too_large")
+
+
+def test_an_answer_that_needs_no_body_leaves_the_connection_usable(server):
+    with closing(HTTPConnection("127.0.0.1", server.port)) as connection:
+        connection.request("POST", "/api/v1/tenants/acme/claims", headers={"Content-Length": "2"})
+        select([connection.sock], [], [], 0.5)  # time for an early answer, if one is to come
+        connection.send(b"{}")
+        assert json.load(connection.getresponse())["code"] == "not_authenticated"
+        assert connection.sock, "it was closed"
+        connection.request("GET", "/healthz")
+        assert json.load(connection.getresponse()) == {"status": "ok"}
 
 
 def test_static_files_are_served_with_debug_off(server):
