@@ -12,7 +12,7 @@ from spendcap import models, services
 from spendcap.api import wire
 from spendcap.api.answers import Amount
 from spendcap.api.endpoint import Endpoint, route, saved
-from spendcap.api.paging import Page, PageQuery, from_text, page
+from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page
 from spendcap.models.deliveries import DeliveryState
 from spendcap.reports import alerts
 from spendcap.rules.destinations import AlertKind, DestinationBody
@@ -85,13 +85,9 @@ class DeliveriesQuery(PageQuery, total=False):
     state: DeliveryState
 
 
-def _narrowed(view: Endpoint, rows: QuerySet[Any], **lookups: str) -> QuerySet[Any]:
-    query = view.query()
-    return rows.filter(**{lookups[name]: query[name] for name in lookups if name in query})
-
-
 def _alerts(view: Endpoint, rows: QuerySet[models.Alert]) -> HttpResponse:
-    rows = _narrowed(view, rows.select_related("tenant"), kind="kind", since="created_at__gte")
+    rows = rows.select_related("tenant")
+    rows = narrowed(rows, view.query(), kind="kind", since="created_at__gte")
     return page(view, rows, alerts.alert, "-id")
 
 
@@ -118,7 +114,8 @@ class Destinations(Endpoint):
     def get(self, request: Request) -> HttpResponse:
         """List where alerts go, without the secrets."""
         rows = models.Destination.objects.select_related("tenant")
-        return page(self, _narrowed(self, rows, tenant="tenant__slug"), alerts.destination, "name")
+        rows = narrowed(rows, self.query(), tenant="tenant__slug")
+        return page(self, rows, alerts.destination, "name")
 
 
 class OneDestination(Endpoint):
@@ -153,7 +150,9 @@ class Deliveries(Endpoint):
     def get(self, request: Request) -> HttpResponse:
         """List deliveries and their attempts, newest first."""
         rows = models.Delivery.objects.select_related("destination")
-        rows = _narrowed(self, rows, destination="destination__name", alert="alert", state="state")
+        rows = narrowed(
+            rows, self.query(), destination="destination__name", alert="alert", state="state"
+        )
         return page(self, rows, alerts.delivery, "-id")
 
 

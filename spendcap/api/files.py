@@ -1,46 +1,20 @@
 """CSV out and in."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from django.http import HttpResponse, StreamingHttpResponse
 from rest_framework.request import Request
 from typing_extensions import TypedDict
 
-from spendcap import services
-from spendcap.api import answers, wire
+from spendcap.api import answers, filters, wire
 from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import from_text
-from spendcap.api.reports import entries_for
 from spendcap.errors import InvalidError
 from spendcap.models import Tenant
-from spendcap.models.ledger import EntryKind
 from spendcap.reports import exports
 from spendcap.reports.changes import summary
-from spendcap.reports.usage import usage
-from spendcap.rules.fields import LabelSet, MeterName, Moment, Name
-from spendcap.rules.windows import Calendar
-
-
-@from_text
-class _Range(TypedDict, total=False):
-    since: Moment
-    until: Moment
-    """Not included."""
-    meter: MeterName
-    labels: LabelSet
-
-
-@from_text
-class EntriesFileQuery(_Range, total=False):
-    kind: EntryKind
-
-
-@from_text
-class UsageFileQuery(_Range, total=False):
-    interval: Literal["minute", "hour", "day", "week", "month"]
-    group_by: Name
-    """Up to four of `tenant`, `model`, `kind` and `label.NAME`, with commas between."""
+from spendcap.services.imports import import_caps
 
 
 @from_text
@@ -66,50 +40,34 @@ class Imported(TypedDict):
     changes: list[Change]
 
 
-class _Export(Endpoint):
-    def whose(self) -> Tenant | None:
-        """The tenant in the path, else the key's own, else None for all."""
-        if "tenant" in self.kwargs:
-            return self.tenant()
-        return Tenant.objects.get(slug=self.caller.tenant) if self.bound else None
-
-    def file(self, chunks: Iterator[str], name: str) -> StreamingHttpResponse:
-        return exports.download(chunks, f"{name}.csv", bom=False)
+def _file(chunks: Iterator[str], filename: str) -> StreamingHttpResponse:
+    return exports.download(chunks, filename, bom=False)
 
 
-class EntriesFile(_Export):
-    @route("read", {200: answers.Csv}, query=EntriesFileQuery)
+class EntriesFile(Endpoint):
+    @route("read", {200: answers.Csv}, query=filters.EntriesFilter)
     def get(self, request: Request, **path: str) -> StreamingHttpResponse:
         """Download ledger entries, oldest first."""
-        query = self.query()
-        entries = entries_for(self.whose(), query)
-        if "kind" in query:
-            entries = entries.filter(kind=query["kind"])
-        return self.file(exports.entries_csv(entries), "entries")
+        entries = filters.entries_for(filters.whose(self), self.query())
+        return _file(exports.entries_csv(entries), "entries.csv")
 
 
-class UsageFile(_Export):
-    @route("read", {200: answers.Csv}, query=UsageFileQuery)
+class UsageFile(Endpoint):
+    @route("read", {200: answers.Csv}, query=filters.UsageFilter)
     def get(self, request: Request, **path: str) -> StreamingHttpResponse:
         """Download sums of spend, with intervals in the tenant's zone or, over all, in UTC."""
-        query, tenant = self.query(), self.whose()
-        group_by = [name.strip() for name in query.get("group_by", "").split(",") if name]
-        sums = usage(
-            entries_for(tenant, query),
-            tenant.calendar if tenant else Calendar(),
-            interval=query.get("interval"),
-            group_by=group_by,
-        )
-        return self.file(exports.usage_csv(sums, group_by), "usage")
+        query = self.query()
+        sums = filters.usage_for(filters.whose(self), query)
+        return _file(exports.usage_csv(sums, filters.groups(query)), "usage.csv")
 
 
-class CapsFile(_Export):
+class CapsFile(Endpoint):
     @route("read", {200: answers.Csv})
     def get(self, request: Request, **path: str) -> StreamingHttpResponse:
         """Download tenants and their own caps, in the form that the import reads."""
-        tenant = self.whose()
+        tenant = filters.whose(self)
         tenants = Tenant.objects.filter(pk=tenant.pk) if tenant else Tenant.objects.all()
-        return self.file(exports.caps_csv(tenants), "caps")
+        return _file(exports.caps_csv(tenants), "caps.csv")
 
 
 class AllCapsFile(CapsFile):
@@ -120,6 +78,6 @@ class AllCapsFile(CapsFile):
         if request._request.content_type == "multipart/form-data":
             raise InvalidError("must be the file itself, as with curl --data-binary", field="body")
         data = wire.read_bytes(request._request)
-        changes = services.import_caps(data, dry_run=dry_run, actor=self.caller.actor)
+        changes = import_caps(data, dry_run=dry_run, actor=self.caller.actor)
         listed = [change._asdict() for change in changes]
         return wire.answer({"dry_run": dry_run, **summary(changes), "changes": listed})

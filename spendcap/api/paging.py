@@ -1,6 +1,6 @@
 """Lists as {"results": [...], "next": url}."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -32,6 +32,11 @@ class PageQuery(TypedDict, total=False):
 class Page(TypedDict, Generic[T]):
     results: list[T]
     next: str | None
+
+
+def narrowed(rows: QuerySet[Any], query: Mapping[str, Any], **lookups: str) -> QuerySet[Any]:
+    """`lookups` gives the ORM's look-up for each query parameter that filters."""
+    return rows.filter(**{lookups[name]: query[name] for name in lookups if name in query})
 
 
 def page(

@@ -1,30 +1,22 @@
 """Budgets, entries, usage, refusals and the audit trail."""
 
-from collections.abc import Iterator
 from functools import partial
-from typing import Literal
 from uuid import UUID
 
-from django.db.models import QuerySet
 from django.http import HttpResponse
 from rest_framework.request import Request
 from typing_extensions import TypedDict
 
-from spendcap.api import answers, wire
+from spendcap.api import answers, filters, wire
 from spendcap.api.endpoint import Endpoint, route
-from spendcap.api.paging import Page, PageQuery, from_text, page, page_of
-from spendcap.models import AuditEvent, Claim, Entry, Refusal, Tenant
-from spendcap.models.ledger import EntryKind
-from spendcap.models.meters import decimals
-from spendcap.reports import records
+from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page, page_of
+from spendcap.models import AuditEvent, Claim, Refusal
+from spendcap.reports import records, usage
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.sums import with_labels
-from spendcap.reports.usage import find_entries, usage
-from spendcap.rules.amounts import decimals_of
 from spendcap.rules.caps import Line, without_platform_figures
-from spendcap.rules.fields import LabelSet, MeterName, Moment, Name, Slug
+from spendcap.rules.fields import LabelSet, Moment, Name, Slug
 from spendcap.rules.operations import with_model
-from spendcap.rules.windows import Calendar
 
 
 @from_text
@@ -35,62 +27,24 @@ class BudgetQuery(TypedDict, total=False):
 
 
 @from_text
-class RangeQuery(PageQuery, total=False):
-    since: Moment
-    until: Moment
-    """Not included."""
-    meter: MeterName
-    labels: LabelSet
-
-
-@from_text
-class EntriesQuery(RangeQuery, total=False):
-    kind: EntryKind
+class EntriesQuery(filters.EntriesFilter, PageQuery, total=False):
     claim: UUID
 
 
 @from_text
-class UsageQuery(RangeQuery, total=False):
-    interval: Literal["minute", "hour", "day", "week", "month"]
-    group_by: Name
-    """Up to four of `tenant`, `model`, `kind` and `label.NAME`, with commas between."""
+class UsageQuery(filters.UsageFilter, PageQuery):
+    pass
+
+
+@from_text
+class RefusalsQuery(filters.RangeFilter, PageQuery):
+    pass
 
 
 @from_text
 class AuditQuery(PageQuery, total=False):
     tenant: Slug
     kind: Name
-
-
-def entries_for(tenant: Tenant | None, query: RangeQuery) -> QuerySet[Entry]:
-    if "meter" in query:
-        decimals_of(query["meter"], decimals, field="meter")
-    return find_entries(
-        tenant,
-        since=query.get("since"),
-        until=query.get("until"),
-        meter=query.get("meter"),
-        labels=with_model(query.get("labels", {})),
-    )
-
-
-def usage_for(tenant: Tenant | None, query: UsageQuery) -> Iterator[records.Record]:
-    sums = usage(
-        entries_for(tenant, query),
-        tenant.calendar if tenant else Calendar(),
-        interval=query.get("interval"),
-        group_by=[name.strip() for name in query.get("group_by", "").split(",") if name],
-    )
-    return (
-        {
-            "start": records.moment(each.start),
-            "meter": each.meter,
-            "group": each.group,
-            "amount": records.amount(each.amount, each.meter),
-            "estimated": records.amount(each.estimated, each.meter),
-        }
-        for each in sums
-    )
 
 
 def _budget(lines: list[Line]) -> HttpResponse:
@@ -121,40 +75,37 @@ class Entries(Endpoint):
     def get(self, request: Request, tenant: str) -> HttpResponse:
         """List ledger entries, newest first."""
         query = self.query()
-        entries = entries_for(self.tenant(), query)
-        if "kind" in query:
-            entries = entries.filter(kind=query["kind"])
-        if "claim" in query:
+        entries = filters.entries_for(self.tenant(), query)
+        if "claim" in query:  # by its time too, since that is what entries are indexed by
             made_at = Claim.objects.filter(id=query["claim"]).values("created_at")
             entries = entries.filter(claim=query["claim"], at=made_at[:1])
         return page(self, entries, records.entry, "-at", "-id")
 
 
-class TenantUsage(Endpoint):
+class Usage(Endpoint):
     @route("read", {200: Page[answers.Usage]}, query=UsageQuery)
-    def get(self, request: Request, tenant: str) -> HttpResponse:
-        """Sum a tenant's spend, with intervals in its own zone."""
-        return page_of(self, usage_for(self.tenant(), self.query()))
+    def get(self, request: Request, **path: str) -> HttpResponse:
+        """Sum spend, with intervals in the tenant's zone or, over all tenants, in UTC."""
+        return page_of(self, map(self._show, filters.usage_for(filters.whose(self), self.query())))
 
-
-class AllUsage(Endpoint):
-    @route("read", {200: Page[answers.Usage]}, query=UsageQuery)
-    def get(self, request: Request) -> HttpResponse:
-        """Sum the spend of all tenants, with intervals in UTC. A bound key gets its tenant's."""
-        own = Tenant.objects.get(slug=self.caller.tenant) if self.bound else None
-        return page_of(self, usage_for(own, self.query()))
+    def _show(self, each: usage.Usage) -> records.Record:
+        return {
+            "start": records.moment(each.start),
+            "meter": each.meter,
+            "group": each.group,
+            "amount": records.amount(each.amount, each.meter),
+            "estimated": records.amount(each.estimated, each.meter),
+        }
 
 
 class Refusals(Endpoint):
-    @route("read", {200: Page[answers.Refusal]}, query=RangeQuery)
+    @route("read", {200: Page[answers.Refusal]}, query=RefusalsQuery)
     def get(self, request: Request, tenant: str) -> HttpResponse:
         """List refusals, shadow ones too, newest first."""
         query = self.query()
-        lookups = {"since": "last_at__gte", "until": "last_at__lt", "meter": "meter"}
-        given = {lookup: query[name] for name, lookup in lookups.items() if name in query}
-        labels = with_model(query.get("labels", {}))
-        refusals = with_labels(self.tenant().refusals.filter(**given), labels)
-        return page(self, refusals, self._show, "-minute", "-id")
+        rows = with_labels(self.tenant().refusals.all(), with_model(query.get("labels", {})))
+        rows = narrowed(rows, query, since="last_at__gte", until="last_at__lt", meter="meter")
+        return page(self, rows, self._show, "-minute", "-id")
 
     def _show(self, row: Refusal) -> records.Record:
         record = records.refusal(row)
@@ -165,5 +116,5 @@ class Audit(Endpoint):
     @route("admin", {200: Page[answers.AuditEvent]}, query=AuditQuery)
     def get(self, request: Request) -> HttpResponse:
         """List who changed what, newest first."""
-        given = {name: value for name, value in self.query().items() if name in ("tenant", "kind")}
-        return page(self, AuditEvent.objects.filter(**given), records.audit_event, "-id")
+        rows = narrowed(AuditEvent.objects.all(), self.query(), tenant="tenant", kind="kind")
+        return page(self, rows, records.audit_event, "-id")

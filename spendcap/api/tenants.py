@@ -6,7 +6,7 @@ from rest_framework.request import Request
 from spendcap import services
 from spendcap.api import answers, wire
 from spendcap.api.endpoint import Endpoint, route, saved
-from spendcap.api.paging import Page, PageQuery, from_text, page
+from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page
 from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import PlanBody, TenantBody
@@ -25,14 +25,11 @@ class Tenants(Endpoint):
     @route("read", {200: Page[answers.Tenant]}, query=TenantsQuery)
     def get(self, request: Request) -> HttpResponse:
         """List the tenants that the key reaches."""
-        query = self.query()
-        tenants = Tenant.objects.select_related("plan").filter(
-            archived=query.get("archived", False)
-        )
+        query = {"archived": False, **self.query()}
+        tenants = Tenant.objects.select_related("plan")
+        tenants = narrowed(tenants, query, archived="archived", plan="plan__slug")
         if self.bound:
             tenants = tenants.filter(slug=self.caller.tenant)
-        if "plan" in query:
-            tenants = tenants.filter(plan__slug=query["plan"])
         return page(self, tenants, records.tenant, "slug")
 
 

@@ -6,22 +6,9 @@ from spendcap.models import AuditEvent, Claim, Entry
 from tests.services.helpers import claim, dollar_cap, stands
 
 CAP = {"meter": "usd", "amount": 1, "period": "day"}
+NOT_DOLLARS = ["-5", "NaN", "Infinity", "true", "null", '"NaN"', '"1,5"', "[]", "1e400", "1e10"]
 AMOUNTS = [
-    *(
-        (f'{{"amounts": {{"usd": {bad}}}}}', "amounts.usd")
-        for bad in (
-            "-5",
-            "NaN",
-            "Infinity",
-            "true",
-            "null",
-            '"NaN"',
-            '"1,5"',
-            "[]",
-            "1e400",
-            "1e10",
-        )
-    ),
+    *((f'{{"amounts": {{"usd": {bad}}}}}', "amounts.usd") for bad in NOT_DOLLARS),
     ({"amounts": {"bytes": 1.5}}, "amounts.bytes"),
     ({"amounts": {"bytes": 2**63}}, "amounts.bytes"),
     ({"amounts": {"euros": 1}}, "amounts.euros"),
@@ -72,12 +59,14 @@ OTHERS = [
     ("PUT", "/caps/limit", CAP | {"period": "year"}, "period"),
     ("PUT", "/caps/limit", CAP | {"alert_at": [0]}, "alert_at.0"),
     ("PUT", "/caps/limit", CAP | {"tenant": "other"}, "tenant"),
+    ("PUT", "/caps/limit", CAP | {"platform": True}, "platform"),
     ("GET", "/budget?at=yesterday", None, "at"),
     ("GET", "/budget?label.user=%00", None, "labels.user"),
     ("GET", "/entries?cursor=made-up", None, "cursor"),
     ("GET", "/entries?limit=1001", None, "limit"),
     ("GET", "/entries?metre=usd", None, "metre"),
     ("GET", "/usage?meter=euros", None, "meter"),
+    ("GET", "/refusals?meter=euros", None, "meter"),
     ("GET", "/usage?group_by=a%22b", None, "group_by"),
 ]
 CASES = [
