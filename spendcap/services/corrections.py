@@ -8,7 +8,7 @@ from spendcap.models.meters import decimals
 from spendcap.reports import records
 from spendcap.rules.amounts import Labels, all_to_units, to_units
 from spendcap.rules.bodies import AdjustmentBody, TopUpBody
-from spendcap.rules.caps import Line
+from spendcap.rules.caps import Cap, Line
 from spendcap.rules.claims import Booked
 from spendcap.rules.fields import check
 from spendcap.rules.limits import MAX_UNITS
@@ -31,12 +31,15 @@ def top_up(
     labels = with_model(fields.get("labels", {}))
     with lock_tenant(tenant) as locked:
         book = Book(locked)
-        line = _line_to_raise(book, cap_name, labels)
-        cap = line.cap
-        amount = to_units(fields["amount"], decimals(cap.meter), field="amount")
+        top_ups = TopUp.objects.filter(tenant=locked.id)
+        # A retry is read in its first try's meter, since the cap may have changed or gone.
+        meter = (idempotency.find(top_ups, idempotency_key) or _find_cap(book, cap_name)).meter
+        amount = to_units(fields["amount"], decimals(meter), field="amount")
         stamp = idempotency.stamp(idempotency_key, {**fields, "cap": cap_name, "amount": amount})
-        if earlier := idempotency.replay(TopUp.objects.filter(tenant=locked.id), stamp):
+        if earlier := idempotency.replay(top_ups, stamp):
             return earlier, False
+        cap = _find_cap(book, cap_name)
+        line = _line_to_raise(book, cap, labels)
         if not 0 < amount <= MAX_UNITS - line.limit:
             raise InvalidError("must be above 0, and keep the cap within 64 bits", field="amount")
         expires_at = min(line.window.end, fields.get("expires_at") or line.window.end)
@@ -59,14 +62,19 @@ def top_up(
     return made, True
 
 
-def _line_to_raise(book: Book, name: str, labels: Labels) -> Line:
-    named = (cap for cap in book.counters.caps if cap.name == name and cap.source != "platform")
-    cap = next(named, None)
-    if cap is None:
-        raise NotFoundError(f"tenant {book.tenant.slug} has no cap {name!r}")
+def _find_cap(book: Book, name: str) -> Cap:
+    for cap in book.counters.caps:
+        if cap.name == name and cap.source != "platform":
+            return cap
+    raise NotFoundError(f"tenant {book.tenant.slug} has no cap {name!r}")
+
+
+def _line_to_raise(book: Book, cap: Cap, labels: Labels) -> Line:
     for key, value in labels.items():
-        if cap.match.get(key, value if key == cap.per else None) != value:
-            raise InvalidError(f"cap {name!r} keeps no counter for this", field=f"labels.{key}")
+        counted = cap.match[key] == value if key in cap.match else key == cap.per
+        if not counted:
+            reason = f"cap {cap.name!r} keeps no counter for this"
+            raise InvalidError(reason, field=f"labels.{key}")
     labels = {**labels, **cap.match}
     book.counters.load_values([labels])
     return next(line for line in book.counters.covering(labels, book.now) if line.cap is cap)

@@ -17,13 +17,20 @@ def stamp(key: str | None, request: Mapping[str, Any]) -> dict[str, str]:
     """The columns by which a new object remembers its parsed request."""
     if key is None:
         return {}
-    key = check(IdempotencyKey, key, field="idempotency_key")
-    return {"idempotency_key": key, "request_digest": digest(request)}
+    return {"idempotency_key": _checked(key), "request_digest": digest(request)}
+
+
+def find(rows: QuerySet[M], key: str | None) -> M | None:
+    return None if key is None else rows.filter(idempotency_key=_checked(key)).first()
 
 
 def replay(rows: QuerySet[M], stamped: Mapping[str, str]) -> M | None:
     """The object that this request made before, if any."""
-    earlier = rows.filter(idempotency_key=stamped["idempotency_key"]).first() if stamped else None
+    earlier = find(rows, stamped.get("idempotency_key"))
     if earlier and earlier.request_digest != stamped["request_digest"]:
         raise IdempotencyConflictError("this idempotency key was used with a different request")
     return earlier
+
+
+def _checked(key: str) -> str:
+    return str(check(IdempotencyKey, key, field="idempotency_key"))

@@ -83,6 +83,17 @@ def test_a_retry_makes_no_second_one(make):
         make(2, idempotency_key="k")
 
 
+def test_a_top_up_is_replayed_whatever_became_of_its_cap():
+    dollar_cap(10)
+    first, _ = top_up("0.5", idempotency_key="k")
+    services.put_cap("limit", tenant="acme", meter="bytes", amount=1, period="day")
+    assert top_up("0.5", idempotency_key="k") == (first, False)
+    services.delete_cap("limit", tenant="acme")
+    assert top_up("0.5", idempotency_key="k") == (first, False)
+    with pytest.raises(errors.NotFoundError):
+        top_up("0.5", idempotency_key="another")
+
+
 def test_the_audit_trail_says_who_changed_what():
     dollar_cap(1, actor="first")
     dollar_cap(1, actor="changed nothing")
