@@ -2,13 +2,16 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from io import StringIO
 from itertools import count, pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from spendcap.errors import InvalidError, TooLargeError
 from spendcap.rules.limits import MAX_BODY_BYTES
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 MAX_TITLE_LINES = 50
 
@@ -61,7 +64,7 @@ def _text(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        line = len(error.object[: error.start + 1].splitlines())
         raise InvalidError(f"line {line} is not UTF-8 text; {_SAVE_AS}", field="file") from None
 
 
@@ -82,10 +85,14 @@ def _find_header(
 
 
 def _records(lines: StringIO, delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:
-    reader = _reader(lines, delimiter)
+    lenient, strict = _reader(lines, delimiter), _reader(lines, delimiter, strict=True)
     for number in count(first):
+        start, lines_read = lines.tell(), lenient.line_num
         try:
-            cells = next(reader)
+            cells = next(lenient)
+            if lenient.line_num > lines_read + 1:  # a stray quote must not swallow the rows below
+                lines.seek(start)
+                cells = next(strict)
         except StopIteration:
             return
         except csv.Error as error:
@@ -94,8 +101,8 @@ def _records(lines: StringIO, delimiter: str, first: int) -> Iterator[tuple[int,
         yield number, [cell.strip() for cell in cells]
 
 
-def _reader(lines: StringIO | list[str], delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> "Reader":
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
 def _row(number: int, columns: list[str], cells: list[str], delimiter: str) -> Row:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Unpack
 
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.models import Cap, Counter
+from spendcap.models import Cap
 from spendcap.models.meters import decimals
 from spendcap.reports import records
 from spendcap.rules.amounts import decimals_of, to_units
@@ -13,12 +13,9 @@ from spendcap.rules.bodies import CapBody
 from spendcap.rules.fields import CapName, check
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
-from spendcap.services import audit
+from spendcap.services import audit, stale_counters
 from spendcap.services.locks import lock_shared_caps, lock_tenant, reaching_database
 from spendcap.services.plans import find_plan
-
-# A change to one of these changes what the cap counts.
-SCOPE = ("meter", "period", "match", "per")
 
 
 class _Owner(NamedTuple):
@@ -49,10 +46,7 @@ def put_cap(
             raise InvalidError(f"{owner.name} already has {MAX_CAPS} caps, the most", field="name")
         cap = Cap(pk=old.pk if old else None, name=name, **owner.columns, **fields)
         cap.save()
-        if old and any(getattr(old, field) != fields[field] for field in SCOPE):
-            cap.counters.all().delete()
-        if not old and cap.tenant_id:  # the plan's cap of this name goes out of force
-            Counter.objects.filter(tenant=cap.tenant_id, cap__name=name).delete()
+        stale_counters.delete_for_caps([(old, cap)])
         _audit(actor, owner, name, old, cap)
     return cap, old is None
 
@@ -65,6 +59,7 @@ def delete_cap(
     platform: bool = False,
     actor: str = audit.PROGRAM,
 ) -> None:
+    """Delete a cap. If it replaced a plan's, that one is in force again."""
     with _lock(tenant, plan, platform) as owner:
         cap = Cap.objects.filter(name=name, **owner.columns).first()
         if cap is None:
@@ -93,12 +88,12 @@ def _lock(tenant: str | None, plan: str | None, platform: bool) -> Iterator[_Own
     if tenant is not None:
         with lock_tenant(tenant) as locked:
             yield _Owner({"tenant_id": locked.id, "plan_id": None}, f"tenant {tenant}", tenant)
-        return
-    with lock_shared_caps(exclusive=True):
-        plan_id = None if plan is None else find_plan(plan).pk
-        yield _Owner(
-            {"tenant_id": None, "plan_id": plan_id}, f"plan {plan}" if plan else "platform"
-        )
+    elif plan is not None:
+        with lock_shared_caps(exclusive=True):
+            yield _Owner({"tenant_id": None, "plan_id": find_plan(plan).pk}, f"plan {plan}")
+    else:
+        with lock_shared_caps(exclusive=True):
+            yield _Owner({"tenant_id": None, "plan_id": None}, "platform")
 
 
 def _audit(actor: str, owner: _Owner, name: str, old: Cap | None, new: Cap | None) -> None:

@@ -14,20 +14,19 @@ from django.db.models import Model
 from django.utils import timezone
 
 from spendcap.errors import TooLargeError, UnavailableError
-from spendcap.models import AuditEvent, Cap, Counter, Plan, Tenant
+from spendcap.models import AuditEvent, Cap, Plan, Tenant
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
 from spendcap.reports.changes import Change
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.cap_files import Errors, Stated, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
-from spendcap.services import audit, sql
-from spendcap.services.caps import SCOPE
+from spendcap.services import audit, sql, stale_counters
 from spendcap.services.locks import lock_tenants, reaching_database
 
 M = TypeVar("M", bound=Model)
 
-# The claims of a tenant that exists wait while all changes are written, for at most 3 seconds.
+# A tenant's claims wait while all changes are written, and give up after 3 seconds.
 MAX_CHANGES = 6000
 
 
@@ -36,12 +35,13 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     """Create and change what the file states, delete nothing, and say what changed."""
     plans = list(Plan.objects.values_list("slug", flat=True))
     stated = read_cap_file(data, all_meters(), plans)
+    existing = set(Tenant.objects.values_list("slug", flat=True))
     errors = Errors()
-    errors.look_alikes("tenant", stated, set(Tenant.objects.values_list("slug", flat=True)))
+    errors.look_alikes("tenant", stated, existing)
     errors.raise_any()
     changes = _Draft(stated).changes
     changing = {change.tenant: stated[change.tenant] for change in changes}
-    if len(changes) > MAX_CHANGES and Tenant.objects.filter(slug__in=list(changing)).exists():
+    if len(changes) > MAX_CHANGES and not existing.isdisjoint(changing):
         reason = f"would make {len(changes)} changes, and the most is {MAX_CHANGES}; split it"
         raise TooLargeError(f"file: {reason}")
     if dry_run or not changes:
@@ -49,11 +49,17 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     try:
         with lock_tenants(changing):
             draft = _Draft(changing)  # again, since the first was read without the locks
+            if not existing.issuperset(draft.found):  # a newer tenant may have escaped the locks
+                raise _created_meanwhile()
             draft.write(actor)
     except IntegrityError as error:
-        reason = "one of the file's tenants was created meanwhile; it is safe to retry"
-        raise UnavailableError(reason, retry_after=1) from error
+        raise _created_meanwhile() from error
     return draft.changes
+
+
+def _created_meanwhile() -> UnavailableError:
+    reason = "one of the file's tenants was created meanwhile; it is safe to retry"
+    return UnavailableError(reason, retry_after=1)
 
 
 class _Draft:
@@ -66,13 +72,13 @@ class _Draft:
         self._errors = Errors()
         self._plans = {plan.slug: plan for plan in Plan.objects.all()}
         self._default_plan = next((plan for plan in self._plans.values() if plan.default), None)
-        found = Tenant.objects.filter(slug__in=list(stated))
-        tenants = {tenant.slug: tenant for tenant in found.select_related("plan")}
+        tenants = Tenant.objects.filter(slug__in=list(stated))
+        self.found = {tenant.slug: tenant for tenant in tenants.select_related("plan")}
         caps: dict[int | None, dict[str, Cap]] = defaultdict(dict)
-        for cap in Cap.objects.filter(tenant__in=found).order_by():
+        for cap in Cap.objects.filter(tenant__in=tenants).order_by():
             caps[cap.tenant_id][cap.name] = cap
         for slug, says in stated.items():
-            tenant = self._draft_tenant(slug, tenants.get(slug), says)
+            tenant = self._draft_tenant(slug, self.found.get(slug), says)
             self._draft_caps(tenant, caps[tenant.pk], says.caps)
         self._errors.raise_any()
 
@@ -83,7 +89,8 @@ class _Draft:
             unique_fields=["id"],
             update_fields=list(TenantBody.__annotations__),
         )
-        self._delete_stale_counters()
+        for tenant, _, cap in self._caps:
+            cap.tenant_id = tenant.pk  # a new tenant has had none until now
         database = sql.Database()
         now = database.store_time(timezone.now())
         events = (
@@ -92,29 +99,12 @@ class _Draft:
         )
         database.write(
             {
-                Cap: [_row(new, tenant_id=tenant.pk) for tenant, _, new in self._caps],
+                Cap: [_row(new) for _, _, new in self._caps],
                 AuditEvent: [_row(event, at=now) for event in events],
             }
         )
-
-    def _delete_stale_counters(self) -> None:
-        """Those that `put_tenant` and `put_cap` would delete, for the same reasons."""
-        changed = [(old, new) for old, new in self._tenants if old]
-        redrawn = [new.pk for old, new in changed if old.calendar != new.calendar]
-        moved = [new.pk for old, new in changed if old.plan_id != new.plan_id]
-        rescoped = [new.pk for _, old, new in self._caps if old and _scope(old) != _scope(new)]
-        added = {(tenant.pk, new.name) for tenant, old, new in self._caps if not old}
-        of_plans = Counter.objects.filter(cap__plan__isnull=False)
-        candidates = of_plans.filter(tenant__in={tenant for tenant, _ in added})
-        overridden = [
-            row[0]
-            for row in candidates.values_list("pk", "tenant", "cap__name")
-            if row[1:] in added
-        ]
-        Counter.objects.filter(tenant__in=redrawn).delete()
-        of_plans.filter(tenant__in=moved).delete()
-        Counter.objects.filter(cap__in=rescoped).delete()
-        Counter.objects.filter(pk__in=overridden).delete()
+        stale_counters.delete_for_tenants(self._tenants)
+        stale_counters.delete_for_caps([(old, new) for _, old, new in self._caps])
 
     def _draft_tenant(self, slug: str, old: Tenant | None, says: Stated) -> Tenant:
         fields = dict(says.fields)
@@ -138,7 +128,8 @@ class _Draft:
             old = have.get(name)
             if old is None:
                 new = Cap(name=name, **says.fields)
-                if (room := room - 1) == -1:
+                room -= 1
+                if room == -1:  # one error is enough
                     reason = f"tenant {tenant.slug} would have more than {MAX_CAPS} caps, the most"
                     self._errors.add(says.row, "name", reason)
             elif (new := _with(old, says.fields)) is old:
@@ -158,11 +149,6 @@ def _with(row: M, fields: Mapping[str, Any]) -> M:
     return changed
 
 
-def _scope(cap: Cap) -> list[object]:
-    return [getattr(cap, name) for name in SCOPE]
-
-
 def _row(instance: Model, **columns: object) -> sql.Row:
-    return {
-        field.column: getattr(instance, field.attname) for field in instance._meta.fields
-    } | columns
+    own = {field.column: getattr(instance, field.attname) for field in instance._meta.fields}
+    return own | columns

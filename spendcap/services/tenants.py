@@ -1,6 +1,7 @@
 """Creating, changing and removing tenants."""
 
 from collections.abc import Iterable
+from copy import copy
 from typing import Any, Unpack
 
 from django.db.models import ProtectedError
@@ -10,7 +11,7 @@ from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.fields import Slug, check
-from spendcap.services import audit
+from spendcap.services import audit, stale_counters
 from spendcap.services.locks import lock_shared_caps, lock_tenant
 
 
@@ -34,17 +35,14 @@ def put_tenant(
 
 def _change(slug: str, fields: dict[str, Any], actor: str) -> Tenant:
     with lock_tenant(slug) as locked:
-        tenant = Tenant.objects.get(pk=locked.id)
-        before = records.tenant(tenant)
+        old = Tenant.objects.get(pk=locked.id)
+        tenant = copy(old)
         for name, value in fields.items():
             setattr(tenant, name, value)
         tenant.save()
-        # A counter that is not in force misses writes, and would be stale if it came back.
-        if tenant.calendar != locked.calendar:
-            tenant.counters.all().delete()
-        elif tenant.plan_id != locked.plan_id:
-            tenant.counters.filter(cap__plan__isnull=False).delete()
-        audit.record(actor, "tenant", slug, before, records.tenant(tenant), tenant=slug)
+        stale_counters.delete_for_tenants([(old, tenant)])
+        before, after = records.tenant(old), records.tenant(tenant)
+        audit.record(actor, "tenant", slug, before, after, tenant=slug)
     return tenant
 
 
@@ -55,9 +53,9 @@ def _plan(slug: str) -> Plan:
     return plan
 
 
-def set_members(slug: str, users: Iterable[Any], *, actor: str = audit.PROGRAM) -> None:
+def set_members(tenant: str, users: Iterable[Any], *, actor: str = audit.PROGRAM) -> None:
     """Say which users may see this tenant on the dashboard."""
-    with lock_tenant(slug) as locked:
+    with lock_tenant(tenant) as locked:
         members = Tenant.objects.get(pk=locked.id).members
 
         def names() -> records.Record:
@@ -65,7 +63,7 @@ def set_members(slug: str, users: Iterable[Any], *, actor: str = audit.PROGRAM) 
 
         before = names()
         members.set(users)
-        audit.record(actor, "tenant", slug, before, names(), tenant=slug)
+        audit.record(actor, "tenant", tenant, before, names(), tenant=tenant)
 
 
 def remove_tenant(slug: str, *, actor: str = audit.PROGRAM) -> Tenant | None:

@@ -1,10 +1,11 @@
+from contextlib import contextmanager
 from io import StringIO
 
 import pytest
 from django.core.management import CommandError, call_command
 
 from spendcap import services
-from spendcap.errors import InvalidError, TooLargeError
+from spendcap.errors import InvalidError, TooLargeError, UnavailableError
 from spendcap.models import AuditEvent, Cap, Tenant
 from spendcap.reports import exports, records
 from spendcap.services import imports
@@ -19,7 +20,7 @@ CLEAN = f"{HEADER}\nacme,limit,usd,1250.50,month\nbeta,tokens,input_tokens,20000
 
 
 def load(text, **options):
-    return services.import_caps(text.encode(), **options)
+    return imports.import_caps(text.encode(), **options)
 
 
 def everything():
@@ -42,6 +43,8 @@ def everything():
         'Caps, per tenant, "draft\n,,,,\n\n' + CLEAN.replace("\n", "\n,,,,\n\n"),
         CLEAN.replace("1250.50", '"$1,250.50"').replace("2000000", '"2,000,000"'),
         CLEAN.replace("2000000", "2E+06") + HEADER + "\n# checked by finance\n",
+        CLEAN.replace("period", "period,notes").replace("month", '"month" ,a 5" disk'),
+        CLEAN.replace("period", "period,notes").replace("month", 'month,"two\n""whole"" lines"'),
         "Period;AMOUNT;Cap name;Meter;Tenant;Remarks;# Owner\n"
         "Monthly;1 250,50 $;limit;USD;acme;ok;Ann\n"
         "per day;2.000.000;tokens;Input tokens;beta;",
@@ -83,7 +86,7 @@ def test_files_as_spreadsheets_save_them_give_the_same_caps(text):
         (",plan", "c,x,usd,1,day,gold", "column plan: there is no plan 'gold'"),
         (",time_zone", "c,x,usd,1,day,Mars", "column time_zone: unknown time zone 'Mars'"),
         (",frozen", "c,x,usd,1,day,maybe", "column frozen: 'maybe' is not one of: true or false"),
-        (",tenant_name", 'c,x,usd,1,day,"open\nd,y', "column tenant_name: must not contain"),
+        (",tenant_name", 'c,x,usd,1,day,"two\nlines"', "column tenant_name: must not contain"),
     ],
 )
 def test_an_error_names_its_row_and_column_and_nothing_is_imported(extra, row, message):
@@ -100,6 +103,10 @@ def test_an_error_names_its_row_and_column_and_nothing_is_imported(extra, row, m
         (HEADER.encode(), "file: has no rows"),
         (CLEAN.encode("utf-16"), "file: line 1 is not UTF-8 text"),
         (CLEAN.replace("beta", "béta").encode("cp1252"), "file: line 3 is not UTF-8 text"),
+        ("tenant,name\ra,b\réa,b".encode("mac_roman"), "file: line 3 is not UTF-8 text"),
+        (CLEAN.encode("utf-16-le"), 'file: has no header row .* save it as "CSV UTF-8"'),
+        (b'tenant,frozen,notes\na,no,"open\nb,yes,\n', "row 2: .* quote left open"),
+        (b'tenant,frozen,notes\na,no,"open\nb,yes,"shut"\n', "row 2: .* quote left open"),
         (b"tenant,name,meter,amount\na,b,usd,1", "file: the header lacks the column period"),
         (f"{HEADER},alrt_at".encode(), "row 1, column alrt_at: is unknown"),
         (f"{HEADER},Amount".encode(), "row 1, column amount: appears twice"),
@@ -110,7 +117,7 @@ def test_an_error_names_its_row_and_column_and_nothing_is_imported(extra, row, m
 )
 def test_a_file_that_cannot_be_read_says_why(data, message):
     with pytest.raises(InvalidError, match=f"^{message}"):
-        services.import_caps(data)
+        imports.import_caps(data)
 
 
 def test_one_try_shows_the_first_twenty_mistakes():
@@ -137,6 +144,21 @@ def test_the_limits_are_refused_by_name(monkeypatch):
     assert len(load(CLEAN)) == 4  # no claim can be waiting for a new tenant
     with pytest.raises(TooLargeError, match="would make 4 changes"):
         load(CLEAN.replace("beta", "gamma").replace("month", "day") + "acme,x,usd,1,day")
+
+
+def test_a_tenant_that_appears_after_the_locks_is_not_written_without_one(monkeypatch):
+    lock_tenants = imports.lock_tenants
+
+    @contextmanager
+    def overtaken(slugs):
+        with lock_tenants(slugs):
+            services.put_tenant("beta")
+            yield
+
+    monkeypatch.setattr(imports, "lock_tenants", overtaken)
+    with pytest.raises(UnavailableError, match="created meanwhile"):
+        load(CLEAN)
+    assert not Cap.objects.exists()
 
 
 def test_an_absent_column_keeps_its_value_and_an_empty_cap_cell_clears_it():
