@@ -13,7 +13,6 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 
-from spendcap import services
 from spendcap.admin.base import BaseAdmin, actor
 from spendcap.admin.caps import may_see_caps
 from spendcap.admin.lists import tenants_named
@@ -24,6 +23,7 @@ from spendcap.reports.usage import usage
 from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.rules.operations import digest
 from spendcap.rules.windows import Calendar
+from spendcap.services.imports import import_caps
 
 PREVIEWED_CHANGES = 500
 _IMPORTING = [f"spendcap.{do}_{what}" for do in ("add", "change") for what in ("tenant", "cap")]
@@ -96,10 +96,10 @@ class CapFilesAdmin(DownloadsAdmin):
             return self.page(request, "import.html", **context)
         try:
             data, previewed = _sent(request)
-            changes = services.import_caps(data, dry_run=True)
+            changes = import_caps(data, dry_run=True)
             shown = digest({"changes": [change._asdict() for change in changes]})
             if changes and shown == previewed:
-                changes = services.import_caps(data, actor=actor(request))
+                changes = import_caps(data, actor=actor(request))
                 done = f"Imported {summary_in_words(changes)}."
                 self.message_user(request, done, messages.SUCCESS)
                 return HttpResponseRedirect(self.url(request, "tenant"))

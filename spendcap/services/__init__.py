@@ -1,4 +1,4 @@
-"""Every write. These names are public; the modules that they come from are not.
+"""Every write. These names are public, as docs/services.md gives them; their modules are not.
 
 Each call commits before it returns, so it cannot be made inside an atomic block of your own.
 """
@@ -6,7 +6,6 @@ Each call commits before it returns, so it cannot be made inside an atomic block
 from spendcap.services.caps import delete_cap, put_cap
 from spendcap.services.corrections import adjust, top_up
 from spendcap.services.destinations import delete_destination, put_destination
-from spendcap.services.imports import import_caps
 from spendcap.services.jobs import cancel_job, submit_job
 from spendcap.services.keys import create_key, revoke_key
 from spendcap.services.meters import put_meter
@@ -28,7 +27,6 @@ __all__ = [
     "delete_plan",
     "delete_price",
     "extend",
-    "import_caps",
     "put_cap",
     "put_destination",
     "put_meter",

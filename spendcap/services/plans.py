@@ -28,6 +28,7 @@ def put_plan(
 
 
 def delete_plan(slug: str, *, actor: str = audit.PROGRAM) -> None:
+    """Delete a plan that no tenant has, and its caps."""
     with lock_shared_caps(exclusive=True):
         plan = find_plan(slug)
         if count := plan.tenants.count():

@@ -29,13 +29,10 @@ def put_price(
     """Add or override a model's price, in dollars per million tokens. Also says if it is new."""
     fields = check(PriceBody, body)
     which = _which(model, fields.get("provider"))
-    fields = {"cache_read": None, "cache_write": None, **fields}
-    rates = {
-        name: None
-        if fields[name] is None and name.startswith("cache")
-        else to_units(fields[name], BUILT_IN_METERS[USD], field=name)
-        for name in records.RATES
-    }
+    rates: dict[str, int | None] = {"cache_read": None, "cache_write": None}
+    for name in records.RATES:
+        if name in ("input", "output") or fields.get(name) is not None:
+            rates[name] = to_units(fields[name], BUILT_IN_METERS[USD], field=name)
     with transaction():
         old = models.Price.objects.filter(**which).first()
         before = records.price(old) if old else None
@@ -45,6 +42,7 @@ def put_price(
 
 
 def delete_price(model: str, *, provider: str | None = None, actor: str = audit.PROGRAM) -> None:
+    """Go back to the price list for this model."""
     with transaction():
         price = models.Price.objects.filter(**_which(model, provider)).first()
         if price is None:

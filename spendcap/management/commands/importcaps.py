@@ -4,10 +4,10 @@ from typing import Any
 
 from django.core.management import CommandError
 
-from spendcap import services
 from spendcap.management.base import SpendcapCommand
 from spendcap.reports.changes import summary_in_words
 from spendcap.rules.limits import MAX_BODY_BYTES
+from spendcap.services.imports import import_caps
 
 
 class Command(SpendcapCommand):
@@ -26,7 +26,7 @@ class Command(SpendcapCommand):
                 data = file.read(MAX_BODY_BYTES + 1)
         except OSError as error:
             raise CommandError(f"cannot read {options['file']}: {error.strerror}") from None
-        changes = services.import_caps(data, dry_run=options["dry_run"], actor=self.actor)
+        changes = import_caps(data, dry_run=options["dry_run"], actor=self.actor)
         for change in changes:
             self.stdout.write(f"{change.action} {change.kind} {change.subject}: {change.in_words}")
         verb = "A dry run, so nothing was changed. It found" if options["dry_run"] else "Imported"
