@@ -1,5 +1,6 @@
 """The folder that holds the SQLite database, the file broker and the secret key."""
 
+import os
 import secrets
 from contextlib import suppress
 from pathlib import Path
@@ -13,5 +14,6 @@ def secret_key(data_dir: Path) -> str:
         with NamedTemporaryFile("w", dir=data_dir) as draft, suppress(FileExistsError):
             draft.write(secrets.token_urlsafe(50))
             draft.flush()
+            os.fsync(draft.fileno())
             path.hardlink_to(draft.name)
     return path.read_text().strip()

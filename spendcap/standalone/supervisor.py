@@ -16,8 +16,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 def supervise(commands: Mapping[str, Sequence[str]]) -> None:
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     children: dict[str, Popen[bytes]] = {}
     with suppress(KeyboardInterrupt):
         while True:
