@@ -45,6 +45,11 @@ def build_windows() -> None:
     upkeep.build_windows()
 
 
+@shared_task(name="spendcap.advance_totals", ignore_result=True)
+def advance_totals() -> None:
+    totals.advance()
+
+
 @shared_task(name="spendcap.dispatch_alerts", ignore_result=True)
 def dispatch_alerts() -> None:
     """Waits for no receiver, since it shares a worker with the expiry of holds."""
@@ -61,8 +66,3 @@ def _wake_sender() -> None:
     if deliveries.wants_sender():
         with suppress(OperationalError):  # with the broker down, beat tries again
             send_alerts.apply_async(expires=10, retry=False)
-
-
-@shared_task(name="spendcap.advance_totals", ignore_result=True)
-def advance_totals() -> None:
-    totals.advance()

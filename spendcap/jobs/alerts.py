@@ -20,11 +20,11 @@ from spendcap import conf
 from spendcap.models import Alert, Delivery
 from spendcap.outbound.http import GuardedClient, RequestError
 from spendcap.reports import alerts, records
+from spendcap.rules.destinations import SEND_SECONDS
 from spendcap.services import deliveries
 
 logger = logging.getLogger(__name__)
 
-SEND_SECONDS = 10
 TURN_SECONDS = 5  # then beat wakes a new sender, and a worker that is stopping can stop
 
 

@@ -6,6 +6,7 @@ from django.utils import timezone
 
 from spendcap.models.base import TENANT_OR_PLATFORM, choices
 from spendcap.models.tenants import Tenant
+from spendcap.rules.destinations import ALERT_KINDS
 
 
 class Refusal(models.Model):
@@ -45,7 +46,7 @@ class Alert(models.Model):
     """Written in the transaction that caused it. One with no tenant is about a platform cap."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="alerts")
-    kind = models.CharField(max_length=9, choices=choices(["threshold", "refusal", "overrun"]))
+    kind = models.CharField(max_length=9, choices=choices(ALERT_KINDS))
     threshold = models.PositiveSmallIntegerField(help_text="Percent of the cap; 0 for other kinds.")
     cap_name = models.CharField(max_length=64)
     meter = models.CharField(max_length=40)

@@ -14,6 +14,7 @@ ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 
 MAX_DESTINATIONS = 20  # for each tenant, and for all
 SECRET_PREFIX = "whsec_"
+SEND_SECONDS = 10
 GIVE_UP_AFTER = timedelta(days=3)
 _RETRY_SECONDS = (5, 30, 120, 600, 1800, 3600, 2 * 3600, 6 * 3600)
 _LONGEST_PAUSE_SECONDS = 300

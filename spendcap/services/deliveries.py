@@ -22,6 +22,7 @@ SHARE = 4
 # Far longer than a send may take. When it ends, the sender is taken for dead.
 LEASE = timedelta(minutes=5)
 ALERTS_PER_COMMIT = 200
+TRY_A_TEST_FOR = timedelta(minutes=5)
 LOGGED_ATTEMPTS = 30
 KEEP_DELIVERIES = timedelta(days=90)
 
@@ -69,6 +70,7 @@ def take() -> Delivery | None:
 
 
 def finish(taken: Delivery, *, ok: bool, detail: str) -> None:
+    """Log the attempt and free its destination, unless a later sender has taken either over."""
     with lock_deliveries():
         now = database_now()
         same = Delivery.objects.filter(pk=taken.pk, attempts=taken.attempts)
@@ -76,10 +78,10 @@ def finish(taken: Delivery, *, ok: bool, detail: str) -> None:
             attempt = {"at": moment(now), "ok": ok, "detail": detail}
             delivery.log = [*delivery.log, attempt][-LOGGED_ATTEMPTS:]
             again = now + retry_delay(delivery.attempts)
-            delivery.state = (
-                "sent" if ok else "failed" if again > delivery.give_up_at else "pending"
-            )
-            delivery.next_attempt_at = again if delivery.state == "pending" else None
+            if ok or again > delivery.give_up_at:
+                delivery.state, delivery.next_attempt_at = "sent" if ok else "failed", None
+            else:
+                delivery.state, delivery.next_attempt_at = "pending", again
             delivery.save()
         failures = 0 if ok else taken.destination.failures + 1
         leased = Q(pk=taken.destination_id, busy_until=taken.destination.busy_until)
@@ -94,7 +96,7 @@ def send_test(name: str, *, actor: str = audit.PROGRAM) -> Delivery:
         destination, now = find_destination(name), database_now()
         waiting = destination.deliveries.filter(PENDING, alert=None).first()
         delivery = waiting or _new(destination, None, now)
-        delivery.give_up_at = now + LEASE
+        delivery.give_up_at = now + TRY_A_TEST_FOR
         return _hurry(delivery, now, "test", actor)
 
 

@@ -34,11 +34,8 @@ def put_destination(
         row = row or Destination(name=name, kinds=ALERT_KINDS)
         old_tenant, old_secret = row.tenant_id, row.secret
         _apply(row, fields)
-        if (
-            Destination.objects.filter(tenant=row.tenant)
-            .exclude(name=name)[MAX_DESTINATIONS - 1 :]
-            .exists()
-        ):
+        others = Destination.objects.filter(tenant=row.tenant).exclude(name=name)
+        if others.count() >= MAX_DESTINATIONS:
             raise InvalidError(f"already has {MAX_DESTINATIONS} destinations", field="tenant")
         row.paused_until = None  # whatever was wrong may be mended now
         row.save()

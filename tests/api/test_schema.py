@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from spendcap import services
+
 SEED = 2 if os.environ.get("DATABASE_URL") else 1  # each database gets other examples
 CHECKS = [
     "not_a_server_error",
@@ -30,13 +32,13 @@ def test_the_page_loads_nothing_from_elsewhere(client, db):
         assert (answer.status_code, bool(answer.getvalue())) == (200, True)
 
 
-def test_schemathesis_finds_no_crash_and_no_answer_off_the_schema(install):
-    server = install.serve("web")
-    key = install.key()
-    admin = server.api(key)
-    admin.put("/plans/free").raise_for_status()
-    admin.put("/tenants/acme", json={"plan": "free"}).raise_for_status()
-    admin.post("/tenants/acme/spends", json={"amounts": {"usd": 1}}).raise_for_status()
+def test_schemathesis_finds_no_crash_and_no_answer_off_the_schema(shared_install):
+    install = shared_install
+    services.put_plan("free")
+    services.put_tenant("acme", plan="free")
+    services.spend("acme", amounts={"usd": 1})
+    _, key = services.create_key(role="admin")
+    server = install.serve("web", SPENDCAP_WEB_WORKERS="1")
     (install.folder / "schemathesis.toml").write_text(CONFIG)
     # Only the web part runs, so no generated address of a job or a webhook is ever called.
     run = subprocess.run(
@@ -51,4 +53,4 @@ def test_schemathesis_finds_no_crash_and_no_answer_off_the_schema(install):
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    install.run("verify")
+    assert services.verify() == []

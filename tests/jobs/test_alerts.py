@@ -13,7 +13,7 @@ from spendcap.models import Alert, AuditEvent, Claim, Delivery, Destination
 from spendcap.services import deliveries
 from spendcap.services.destinations import new_secret
 from tests.harness.api import Api
-from tests.harness.install import wait_for
+from tests.harness.install import ROOT, wait_for
 from tests.harness.receivers import Mailbox, Webhooks
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
@@ -155,17 +155,18 @@ def test_the_address_guard_stops_a_private_address(acme, hooks, settings):
     assert "is not a public address" in details()[0]
 
 
-def test_a_receiver_that_hangs_is_left_and_then_rested(acme, hooks, monkeypatch):
-    monkeypatch.setattr(alerts, "SEND_SECONDS", 0.2)
+def test_a_receiver_that_hangs_is_left_and_then_rested(acme, clock, hooks, monkeypatch):
     webhook(hooks, "hang")
-    webhook(hooks, "ops")
     raise_alerts(50, 60, 70)
+    with monkeypatch.context() as hurried:
+        hurried.setattr(alerts, "SEND_SECONDS", 0.2)
+        send()
+    webhook(hooks, "ops")
+    assert refused(2)
     send()
-    assert (len(hooks.at("/hang")), len(hooks.at("/ops"))) == (1, 3)
-    assert (
-        Delivery.objects.exclude(state="sent").get(attempts=1).log[0]["detail"]
-        == "the time ran out"
-    )
+    assert len(hooks.at("/ops")) == 1
+    [tried] = Delivery.objects.filter(destination__name="hang", attempts__gt=0)
+    assert [attempt["detail"] for attempt in tried.log] == ["the time ran out"]
 
 
 def test_email_and_failing_destinations_cannot_take_every_sender(acme, hooks):
@@ -308,7 +309,11 @@ def test_real_workers_send_once_and_hanging_receivers_delay_nothing(shared_insta
         webhook(hooks, f"hang{index}", kinds=["threshold"])
     secret = webhook(hooks, "ops", tenant="acme").secret
     services.put_destination("mail", email="ops@example.com")
+    # Senders here outwait `wait_for`, so whatever queued behind one would fail the test.
+    patience = "from spendcap.rules import destinations\ndestinations.SEND_SECONDS = 3600\n"
+    (shared_install.folder / "sitecustomize.py").write_text(patience)
     shared_install.env |= {
+        "PYTHONPATH": f"{ROOT}:{shared_install.folder}",
         "SPENDCAP_ALLOWED_NETWORKS": "127.0.0.1/32",
         "SPENDCAP_EMAIL_URL": f"smtp://127.0.0.1:{mailbox.port}",
         "SPENDCAP_URL": "https://spend.example.com",
@@ -316,7 +321,7 @@ def test_real_workers_send_once_and_hanging_receivers_delay_nothing(shared_insta
     }
     for part in ("worker", "beat", "beat"):
         shared_install.serve(part)
-    dollar_cap(10, alert_at=[80])
+    dollar_cap(10, "lifetime", alert_at=[80])
     spend(9)
     wait_for(lambda: len(hooks.requests) == 5, "the first alert")
     claim(1, ttl_seconds=1)

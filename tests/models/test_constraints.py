@@ -3,8 +3,10 @@
 import pytest
 from django.db import IntegrityError
 from django.db.models import F
+from django.db.transaction import atomic
 
 from spendcap import models, services
+from spendcap.services import deliveries, totals
 from tests.services.helpers import dollar_cap, refused, spend
 
 
@@ -53,6 +55,12 @@ BAD_ROWS = {
     "apikey_admin_is_unbound": change(models.ApiKey, role="admin"),
     "refusal_once_a_minute": copy(models.Refusal),
     "alert_once": copy(models.Alert),
+    "destination_has_one_address": change(models.Destination, email="ops@example.com"),
+    "destination_webhook_is_signed": change(models.Destination, secret=""),
+    "delivery_once": copy(models.Delivery),
+    "delivery_state": change(models.Delivery, state="lost"),
+    "delivery_pending_has_a_time": change(models.Delivery, next_attempt_at=None),
+    "totals_one_row": change(models.Totals, id=2),
 }
 
 
@@ -69,11 +77,15 @@ def one_of_everything(acme):
     services.top_up("acme", "own", amount=1, reason="r", idempotency_key="k")
     services.adjust("acme", amounts={"usd": 1}, reason="r", idempotency_key="k")
     services.create_key(role="read", tenant="acme", idempotency_key="k")
+    services.put_destination("ops", url="https://example.com")
+    deliveries.dispatch()
+    totals.advance()
 
 
-@pytest.mark.parametrize("name", BAD_ROWS)
-def test_the_database_refuses(name, one_of_everything):
-    # SQLite names a plain unique constraint by its columns.
-    table = name.partition("_")[0]
-    with pytest.raises(IntegrityError, match=f"spendcap_{name}|UNIQUE .*: spendcap_{table}\\."):
-        BAD_ROWS[name]()
+def test_the_database_refuses_each_bad_row(one_of_everything):
+    for name, write in BAD_ROWS.items():
+        # SQLite names a plain unique constraint by its columns.
+        named = f"spendcap_{name}|UNIQUE .*: spendcap_{name.partition('_')[0]}\\."
+        with pytest.raises(IntegrityError, match=named), atomic():
+            write()
+            pytest.fail(f"{name} let its bad row in")

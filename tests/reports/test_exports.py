@@ -1,6 +1,7 @@
 import csv
 import json
 from io import StringIO
+from threading import BoundedSemaphore
 
 import pytest
 from django.db import connection
@@ -121,6 +122,10 @@ def test_behind_a_pooler_the_cursor_lives_in_one_transaction(transactional_db, m
     next(chunks)
     assert cursors() == [(False,)]
     chunks.close()  # the reader hangs up
+    assert (cursors(), connection.in_atomic_block) == ([], False)
+
+    monkeypatch.setattr(exports, "_long_downloads", BoundedSemaphore(0))
+    assert Api().get("/entries.csv").status_code == 503
     assert (cursors(), connection.in_atomic_block) == ([], False)
 
 

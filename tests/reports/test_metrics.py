@@ -1,5 +1,6 @@
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from uuid import uuid4
 
 import pytest
@@ -91,11 +92,7 @@ def test_every_process_of_a_server_gives_the_same_count(server):
     server.admin.put(f"/meters/{name}", json={"decimals": 0}).raise_for_status()
     server.admin.put(f"/tenants/{name}").raise_for_status()
     with ThreadPoolExecutor(8) as callers:
-        body = {"amounts": {name: 1}}
-        list(
-            callers.map(
-                lambda _: server.admin.post(f"/tenants/{name}/spends", json=body), range(24)
-            )
-        )
+        spend_one = partial(server.admin.post, json={"amounts": {name: 1}})
+        list(callers.map(spend_one, [f"/tenants/{name}/spends"] * 24))
         for answer in callers.map(server.admin.get, [f"{server.url}/metrics"] * 8):
             assert f'spendcap_booked_total{{meter="{name}"}} 24.0\n' in answer.text

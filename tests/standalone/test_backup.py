@@ -8,7 +8,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.core.management import CommandError, call_command
 
 from tests.harness.install import ROOT, Install
 
@@ -18,7 +18,9 @@ from axes.models import AccessAttempt
 from django.contrib.auth.models import Permission, User
 from spendcap import models, services, tasks
 from spendcap.services import deliveries
+from spendcap.standalone import first_start
 
+first_start.migrate()
 services.put_plan("free", default=True)
 services.put_cap("c", plan="free", meter="usd", amount=10, period="lifetime", alert_at=[1])
 acme, _ = services.put_tenant("acme", name="Zoë \\\\N 💸")
@@ -87,13 +89,13 @@ def filled(install):
 @pytest.mark.skipif(not shutil.which("sqlite3"), reason="needs the sqlite3 program")
 @pytest.mark.sqlite
 def test_sqlite_is_backed_up_while_in_use_and_restored(install):
-    if connection.vendor != "sqlite":
-        pytest.skip("runs with the other tests on SQLite")
-    install.key()
     path = install.folder / "data/db.sqlite3"
+    path.parent.mkdir()
     with closing(sqlite3.connect(path)) as in_use:  # so the latest writes are only in the WAL file
-        in_use.execute("SELECT * FROM spendcap_tenant").fetchall()
+        in_use.execute("PRAGMA journal_mode=WAL")
+        in_use.execute("SELECT * FROM sqlite_master").fetchall()
         rows = filled(install)
+        assert path.with_name("db.sqlite3-wal").stat().st_size > 0
         follow(install, "Back up SQLite")
     path.write_bytes(b"the disk is damaged")
     assert "Every counter equals" in follow(install, "Restore SQLite")
@@ -102,7 +104,6 @@ def test_sqlite_is_backed_up_while_in_use_and_restored(install):
 
 @pytest.mark.postgres
 def test_postgresql_is_backed_up_and_restored(install):
-    install.key()
     rows = filled(install)
     follow(install, "Back up PostgreSQL")
     with Install(install.folder) as new:
@@ -111,15 +112,16 @@ def test_postgresql_is_backed_up_and_restored(install):
 
 
 @pytest.mark.postgres
-def test_moving_to_postgresql_keeps_every_row_microsecond_and_sequence(install):
+def test_moving_to_postgresql_keeps_every_row_microsecond_and_sequence(install, acme):
     with Install(install.folder, DATABASE_URL="") as old:
-        old.key()
         rows = filled(old)
     path = install.folder / "data/db.sqlite3"
     with closing(sqlite3.connect(path)) as in_use:
         in_use.execute("SELECT * FROM spendcap_tenant").fetchall()
-        assert "stop spendcap first" in install.run("copydb", path, check=False).stderr
+        with pytest.raises(CommandError, match="stop spendcap first"):
+            call_command("copydb", path)
+    with pytest.raises(CommandError, match="the target is not empty"):
+        call_command("copydb", path)  # into this process's database, which has acme
 
     assert "Every counter equals" in follow(install, "From SQLite to PostgreSQL")
-    assert "the target is not empty" in install.run("copydb", path, check=False).stderr
     assert shell(install, SHOW + GO_ON) == f"{rows}The next tenant is 3\n"

@@ -67,19 +67,16 @@ def test_one_variable_makes_it_ready_for_a_tls_proxy(install):
     checked = install.run("check", "--deploy", "--fail-level=WARNING")
     assert checked.stdout.strip() == "System check identified no issues (0 silenced)."
 
-    server = install.serve("web")  # which waits for /healthz over plain http
+    server = install.serve(
+        "web", SPENDCAP_WEB_WORKERS="1"
+    )  # which waits for /healthz over plain http
     proxied = {"Host": "spend.example.com", "X-Forwarded-Proto": "https"}
     with httpx2.Client(base_url=server.url, trust_env=False) as proxy:
         assert proxy.get("/login/").headers["Location"] == "https://spend.example.com/login/"
         assert proxy.get("/login/", headers=proxied | {"Host": "example.org"}).status_code == 400
         page = proxy.get("/login/", headers=proxied)
-        form = {
-            "csrfmiddlewaretoken": re.search('name="csrfmiddlewaretoken" value="(.*?)"', page.text)[
-                1
-            ],
-            "username": "admin",
-            "password": server.password,
-        }
+        token = re.search('name="csrfmiddlewaretoken" value="(.*?)"', page.text)[1]
+        form = {"csrfmiddlewaretoken": token, "username": "admin", "password": server.password}
         cookie = f"csrftoken={page.cookies['csrftoken']}"
         sent = proxied | {"Origin": "https://spend.example.com", "Cookie": cookie}
         answer = proxy.post("/login/", data=form, headers=sent)

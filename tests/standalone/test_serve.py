@@ -7,6 +7,7 @@ from uuid import uuid4
 
 import httpx2
 import pytest
+from django.core.management import CommandError, call_command
 
 from tests.harness.install import wait_for
 
@@ -69,13 +70,13 @@ def test_static_files_are_served_with_debug_off(server):
 
 
 def test_a_port_in_use_is_a_clear_error(server):
-    second = server.install.run("serve", f"--port={server.port}", check=False)
-    assert second.returncode == 1
-    assert f"cannot listen on 127.0.0.1, port {server.port}" in second.stderr
+    with pytest.raises(CommandError, match=f"cannot listen on 127.0.0.1, port {server.port}"):
+        call_command("serve", port=server.port)
 
 
 @pytest.mark.sqlite
 def test_the_password_is_printed_once_and_a_stop_is_clean(install):
+    install.env["SPENDCAP_WEB_WORKERS"] = "1"
     first = install.serve("web")
     assert len(first.password) >= 20
     assert "createkey" in first.output
