@@ -55,7 +55,8 @@ def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
         at, whose = database.store_time(moment), {"tenant_id": tenant_id, "labels": labels}
         claims.append({**claim_to_row(claim), **whose, "created_at": at, "expires_at": at})
         entry = {**whose, "claim_id": claim.id, "kind": "spend", "at": at, "booked_at": at}
-        entries += [{**entry, "meter": meter, **part._asdict()} for meter, part in booked.items()]
+        entry |= {"estimated": False, "priced_as": ""}
+        entries += [{**entry, "meter": meter, "amount": each} for meter, each in amounts.items()]
         if number % 50 == 0:
             texts = dict.fromkeys(["source", "cap_name", "value", "meter", "detail"], "")
             refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, **texts}
@@ -74,7 +75,14 @@ def build_counters() -> None:
 
     lines = Standing(None, database_now()).lines(list(Tenant.objects.all()))
     Counter.objects.bulk_create(
-        Counter(None, tenant_id, line.cap.id, line.value, *line.window, line.spent, line.held)
+        Counter(
+            tenant_id=tenant_id,
+            cap_id=line.cap.id,
+            window_start=line.window.start,
+            window_end=line.window.end,
+            spent=line.spent,
+            held=line.held,
+        )
         for tenant_id, caps in lines.items()
         for [line] in caps
         if line.spent

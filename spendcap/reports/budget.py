@@ -1,9 +1,10 @@
 """Where a tenant's caps stand."""
 
-from collections.abc import Iterable
+from collections import defaultdict
 from datetime import datetime
+from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from spendcap import models
 from spendcap.models.caps import PLATFORM
@@ -11,7 +12,7 @@ from spendcap.models.functions import database_now
 from spendcap.reports.sums import Sums, window_sums
 from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, topped_up
-from spendcap.rules.windows import Calendar
+from spendcap.rules.windows import Calendar, Window
 
 
 def caps_of(tenant: models.Tenant | None) -> list[Cap]:
@@ -34,27 +35,46 @@ def budget_lines(
     """Today's caps in the windows of `at`. `labels` choose the counter of each `per` cap."""
     at, labels = at or database_now(), labels or {}
     caps = [cap for cap in caps_of(tenant) if platform or cap.source != "platform"]
+    stored = models.Counter.objects.filter(
+        Q(tenant=tenant) | Q(tenant=None), value__in={SHARED, *labels.values()}
+    )
     counters = {
-        (counter.cap_id, counter.window_start, counter.window_end, counter.value): counter
-        for counter in models.Counter.objects.filter(
-            Q(tenant=tenant) | Q(tenant=None), value__in={SHARED, *labels.values()}
-        )
+        (row.cap_id, Window(row.window_start, row.window_end), row.value): Sums(row.spent, row.held)
+        for row in stored
     }
-    top_ups = _top_ups(tenant, at)
+    tenant_id = tenant.pk if tenant else None
+    top_ups = by_tenant(top_ups_at(at).filter(tenant=tenant))[tenant_id]
     lines = []
     for cap in caps:
         window = cap.window(tenant.calendar if tenant else Calendar(), at)
         value = cap.value_of(labels)
-        if (cap.id, *window, SHARED) in counters:
-            sums = counters.get((cap.id, *window, value), Sums())
+        if (cap.id, window, SHARED) in counters:
+            sums = counters.get((cap.id, window, value), Sums())
         else:  # Reads store no counters.
-            sums = window_sums(tenant.pk if tenant else None, cap, window, value).get(value, Sums())
-        lines.append(
-            Line(cap, window, value, sums.spent, sums.held, topped_up(cap, value, top_ups))
-        )
+            sums = window_sums(tenant_id, cap, window, value).get(value, Sums())
+        lines.append(line_of(cap, window, value, sums, top_ups))
     return lines
 
 
-def _top_ups(tenant: models.Tenant | None, at: datetime) -> Iterable[TopUp]:
-    active = models.TopUp.objects.filter(tenant=tenant, created_at__lte=at, expires_at__gt=at)
-    return [TopUp(*row) for row in active.values_list(*TopUp._fields)]
+def line_of(cap: Cap, window: Window, value: str, sums: Sums, top_ups: list[TopUp]) -> Line:
+    return Line(
+        cap=cap,
+        window=window,
+        value=value,
+        spent=sums.spent,
+        held=sums.held,
+        topped_up=topped_up(cap, value, top_ups),
+    )
+
+
+def top_ups_at(moment: datetime) -> QuerySet[models.TopUp]:
+    return models.TopUp.objects.filter(created_at__lte=moment, expires_at__gt=moment)
+
+
+def by_tenant(top_ups: QuerySet[models.TopUp]) -> dict[int | None, list[TopUp]]:
+    """A tenant with none has an empty list."""
+    found: dict[int | None, list[TopUp]] = defaultdict(list)
+    rows: Any = top_ups.values("tenant", "cap_name", "meter", "per", "value", "amount")
+    for row in rows:
+        found[row.pop("tenant")].append(TopUp(**row))
+    return found

@@ -22,9 +22,10 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce, Least, RowNumber
 
 from spendcap import models
+from spendcap.reports.budget import by_tenant, line_of, top_ups_at
 from spendcap.reports.sums import Sums
 from spendcap.reports.unbuilt import find_unbuilt, of_tenants, recently_changed, sum_unbuilt
-from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, topped_up
+from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force
 from spendcap.rules.windows import Window
 
 NEAR = 0.8
@@ -56,7 +57,7 @@ class Standing:
 
     def __init__(self, tenant_ids: Collection[int] | None, now: datetime) -> None:
         self._tenant_ids, self._now = tenant_ids, now
-        self._top_ups = models.TopUp.objects.filter(created_at__lte=now, expires_at__gt=now)
+        self._top_ups = top_ups_at(now)
         only = recently_changed() if tenant_ids is None else None
         self._unbuilt = find_unbuilt(tenant_ids, now, only)
         self._summed = sum_unbuilt([each for each in self._unbuilt if each.active])
@@ -89,11 +90,8 @@ class Standing:
             RowNumber(), partition_by=[F("tenant"), F("cap")], order_by=["-share", "-used", "value"]
         )
         counted: dict[tuple[int, int], dict[str, Sums]] = defaultdict(dict)
-        tightest = self._counters(ids).annotate(rank=rank).filter(rank__lte=values)
-        for tenant_id, cap_id, value, *sums in tightest.values_list(
-            "tenant", "cap", "value", "spent", "held"
-        ):
-            counted[tenant_id, cap_id][value] = Sums(*sums)
+        for row in self._counters(ids).annotate(rank=rank).filter(rank__lte=values):
+            counted[row.tenant_id, row.cap_id][row.value] = Sums(row.spent, row.held)
         top_ups, known = self._top_ups_of(ids), self._summed | counted
         return {
             tenant.pk: [
@@ -137,19 +135,14 @@ class Standing:
             ),
         )
 
-    def _top_ups_of(self, tenant_ids: Collection[int] | None) -> dict[int, list[TopUp]]:
-        found = defaultdict(list)
-        for row in of_tenants(self._top_ups, "tenant", tenant_ids).values_list(
-            "tenant", *TopUp._fields
-        ):
-            found[row[0]].append(TopUp(*row[1:]))
-        return found
+    def _top_ups_of(self, tenant_ids: Collection[int] | None) -> dict[int | None, list[TopUp]]:
+        return by_tenant(of_tenants(self._top_ups, "tenant", tenant_ids))
 
 
 def _lines(cap: Cap, window: Window, sums: dict[str, Sums], top_ups: list[TopUp]) -> list[Line]:
     """Tightest first."""
     lines = [
-        Line(cap, window, value, *each, topped_up(cap, value, top_ups))
+        line_of(cap, window, value, each, top_ups)
         for value, each in sorted((sums or {SHARED: Sums()}).items())
     ]
     return sorted(lines, key=lambda line: (share(line), line.spent + line.held), reverse=True)
