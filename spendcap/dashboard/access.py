@@ -15,7 +15,7 @@ from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 from django.shortcuts import render, resolve_url
 from django.templatetags.static import static
-from django.urls import NoReverseMatch, reverse
+from django.urls import NoReverseMatch, is_valid_path, reverse
 from django.utils import timezone, translation
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_protect
@@ -97,8 +97,9 @@ def show(
 
 def sign_in_url() -> str:
     """A host project's own sign-in, if it has one: ours must be no way around its checks."""
-    chosen = settings.LOGIN_URL != global_settings.LOGIN_URL
-    return resolve_url(settings.LOGIN_URL if chosen else "spendcap:login")
+    default = global_settings.LOGIN_URL
+    has_own = default != settings.LOGIN_URL or is_valid_path(str(default))
+    return resolve_url(settings.LOGIN_URL if has_own else "spendcap:login")
 
 
 def admin_url(name: str, *args: object) -> str | None:
@@ -106,6 +107,11 @@ def admin_url(name: str, *args: object) -> str | None:
         return reverse(f"admin:{name}", args=args)
     except NoReverseMatch:  # a host project need not have the admin
         return None
+
+
+def actor(request: HttpRequest) -> str:
+    """Who the audit trail puts a change down to."""
+    return f"user {request.user.get_username()}"
 
 
 def is_staff(request: HttpRequest) -> bool:

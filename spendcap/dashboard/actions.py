@@ -12,17 +12,18 @@ from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from spendcap import services
-from spendcap.dashboard.access import find_tenant, page, require, show
+from spendcap.dashboard.access import actor, find_tenant, page, require, show
 from spendcap.dashboard.figures import natural
 from spendcap.dashboard.gauges import Gauge
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports import records
-from spendcap.reports.budget import budget_lines
+from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.rules.amounts import USD
 from spendcap.rules.caps import Cap
 from spendcap.rules.limits import MAX_LABEL_LENGTH
+from spendcap.rules.operations import with_model
 from spendcap.rules.typed import read_number, write_number
 from spendcap.services.locks import lock_tenant
 
@@ -66,17 +67,18 @@ def edit_cap(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
     gauge = _gauge(tenant, name)
     cap = gauge.line.cap
-    form = AmountForm(request, cap, amount=write_number(records.amount(cap.amount, cap.meter)))
     _require_for(request, cap)
+    form = AmountForm(request, cap, amount=write_number(records.amount(cap.amount, cap.meter)))
 
     def save() -> str:
+        with_model(cap.match)  # this may load the price list, which must not happen under the lock
         with lock_tenant(slug):  # so that the fields which we keep cannot change meanwhile
             old = _gauge(find_tenant(request, slug), name).line.cap
             _require_for(request, old)
             kept: Any = {field: getattr(old, field) for field in ("meter", "period", "mode")}
             kept |= {"match": dict(old.match), "per": old.per or None, "alert_at": [*old.alert_at]}
             new, _ = services.put_cap(
-                name, tenant=slug, actor=_actor(request), amount=form.number(old), **kept
+                name, tenant=slug, actor=actor(request), amount=form.number(old), **kept
             )
         return f"The cap {name} is now {natural(new.amount, new.meter)}."
 
@@ -100,7 +102,7 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
             reason=form.cleaned_data["reason"],
             labels={cap.per: value} if value else {},
             idempotency_key=form.cleaned_data["key"] or None,
-            actor=_actor(request),
+            actor=actor(request),
         )
         return f"The cap {name} is topped up by {natural(made.amount, made.meter)}."
 
@@ -112,7 +114,8 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
 def freeze(request: HttpRequest, slug: str, frozen: bool) -> HttpResponse:
     tenant = find_tenant(request, slug)
     require(request, "change_tenant")
-    services.put_tenant(slug, frozen=frozen, actor=_actor(request))
+    with lock_tenant(slug):  # or one that was just deleted would be made anew
+        services.put_tenant(slug, frozen=frozen, actor=actor(request))
     return _done(request, tenant, f"{tenant} is {'now' if frozen else 'no longer'} frozen.")
 
 
@@ -122,12 +125,11 @@ def _require_for(request: HttpRequest, cap: Cap) -> None:
 
 
 def _gauge(tenant: Tenant, name: str, value: str = "") -> Gauge:
+    """`value` chooses the counter, if the cap has a `per`."""
     now = database_now()
-    for line in budget_lines(tenant, at=now, platform=False):
+    labels = {cap.per: value for cap in caps_of(tenant) if cap.name == name and cap.per}
+    for line in budget_lines(tenant, at=now, labels=labels, platform=False):
         if line.cap.name == name:
-            if line.cap.per and value:
-                lines = budget_lines(tenant, at=now, labels={line.cap.per: value}, platform=False)
-                line = next((each for each in lines if each.cap.name == name), line)
             return Gauge(line, now, tenant.time_zone)
     raise NotFoundError(f"{tenant} has no cap {name!r}")
 
@@ -154,7 +156,3 @@ def _submit(
 def _done(request: HttpRequest, tenant: Tenant, message: str) -> HttpResponse:
     messages.success(request, message, fail_silently=True)
     return redirect("spendcap:tenant", tenant.slug)
-
-
-def _actor(request: HttpRequest) -> str:
-    return f"user {request.user.get_username()}"

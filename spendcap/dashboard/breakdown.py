@@ -67,9 +67,8 @@ def _label(request: HttpRequest, default: str) -> str:
 
 def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:
     rows: list[Row] = []
-    for name, sums in rollups.by_model(
-        tenant.pk, {scope.meter, USD, *TOKENS}, scope.window
-    ).items():
+    models = rollups.by_model(tenant.pk, {scope.meter, USD, *TOKENS}, scope.window)
+    for name, sums in models.items():
         tokens = sum(sums[meter].amount for meter in TOKENS)
         unpriced = 0 if sums[USD].amount else tokens
         if any(sums[scope.meter]) or unpriced:

@@ -3,8 +3,16 @@
 from decimal import ROUND_HALF_UP, Context, Decimal
 
 from spendcap.models.meters import decimals
-from spendcap.rules.amounts import BYTES, USD, to_json
+from spendcap.rules.amounts import BYTES, USD, Units, to_json
 
+PERIOD_WORDS = {
+    "minute": "a minute",
+    "hour": "an hour",
+    "day": "a day",
+    "week": "a week",
+    "month": "a month",
+    "lifetime": "in all",
+}
 _EXACT = Context(prec=60, rounding=ROUND_HALF_UP)
 _BYTE_UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
 _SHORT_UNITS = ("", "k", "M", "B", "T")
@@ -30,6 +38,10 @@ def short(units: int, meter: str) -> str:
         return natural(units, meter)
     text = _scaled(number, _SHORT_UNITS, "") if number >= 1000 else f"{number:f}"
     return _signed(units, f"${text}" if meter == USD else text)
+
+
+def dollars_first(units: Units | None) -> list[tuple[str, int]]:
+    return sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
 
 
 def _dollars(units: int) -> str:

@@ -1,5 +1,6 @@
 """A budget line as a bar, with when it will run out."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -8,13 +9,11 @@ from zoneinfo import ZoneInfo
 from django.db.models import OuterRef, Subquery
 from django.utils.dateformat import format as format_date
 
-from spendcap.models import Entry
-from spendcap.reports.standing import NEAR, share
+from spendcap.dashboard.figures import PERIOD_WORDS
+from spendcap.models import Entry, Tenant
+from spendcap.reports.standing import NEAR, Standing, share
 from spendcap.rules.caps import Line
 from spendcap.rules.windows import LIFETIME
-
-# For tenants. One that joined in mid-window has spent faster than the window's age suggests.
-FIRST_SPEND = Subquery(Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1])
 
 _DAY = timedelta(days=1)
 _HORIZON = timedelta(days=365)
@@ -25,6 +24,7 @@ class Gauge:
     line: Line
     now: datetime
     time_zone: str = "UTC"
+    # A tenant that joined in mid-window has spent faster than the window's age suggests.
     first_spend: datetime | None = None
 
     @property
@@ -54,8 +54,7 @@ class Gauge:
 
     @property
     def period(self) -> str:
-        period = self.line.cap.period
-        return {"lifetime": "in all", "hour": "an hour"}.get(period, f"a {period}")
+        return PERIOD_WORDS[self.line.cap.period]
 
     @property
     def resets(self) -> str:
@@ -91,6 +90,23 @@ class Gauge:
 
     def _local(self, moment: datetime, pattern: str) -> str:
         return format_date(moment.astimezone(ZoneInfo(self.time_zone)), pattern)
+
+
+def gauges_of(
+    tenant_ids: Collection[int], now: datetime, *, values: int = 1
+) -> dict[Tenant, list[list[Gauge]]]:
+    """For each tenant and cap in force, the gauges of its fullest `per` values."""
+    first = Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1]
+    chosen = Tenant.objects.filter(pk__in=tenant_ids).select_related("plan")
+    tenants = list(chosen.annotate(first_spend=Subquery(first)))
+    lines = Standing(tenant_ids, now).lines(tenants, values=values)
+    return {
+        tenant: [
+            [Gauge(line, now, tenant.time_zone, tenant.first_spend) for line in of_cap]
+            for of_cap in lines[tenant.pk]
+        ]
+        for tenant in tenants
+    }
 
 
 def tightest(gauges: list[Gauge]) -> Gauge | None:

@@ -4,6 +4,7 @@ from typing import get_args
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from django.db.models import QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse
 
@@ -17,9 +18,13 @@ PAGE_SIZE = 25
 TEXT_SHOWN = 4000  # characters of a fetched page
 
 
+def newest_jobs() -> QuerySet[Job]:
+    return Job.objects.select_related("tenant").order_by("-created_at", "pk")
+
+
 @page
 def job_list(request: HttpRequest, slug: str | None = None) -> HttpResponse:
-    jobs = Job.objects.select_related("tenant").order_by("-created_at", "pk")
+    jobs = newest_jobs()
     tenant = find_tenant(request, slug) if slug else None
     if tenant:
         jobs = jobs.filter(tenant=tenant)

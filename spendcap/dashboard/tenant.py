@@ -10,12 +10,12 @@ from django.http import HttpRequest, HttpResponse
 from spendcap.dashboard import breakdown, charts
 from spendcap.dashboard.access import admin_url, find_tenant, may, page, show
 from spendcap.dashboard.choices import Scope, edges, slice_of
-from spendcap.dashboard.gauges import Gauge
+from spendcap.dashboard.gauges import Gauge, gauges_of
+from spendcap.dashboard.jobs import newest_jobs
 from spendcap.dashboard.lists import LISTS
-from spendcap.models import Job, Tenant
+from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports.rollups import Rollups, Spend
-from spendcap.reports.standing import Standing
 from spendcap.rules.windows import Window
 
 RECENT = 8
@@ -28,12 +28,9 @@ _INTERVALS = {"day": "hour", "week": "day", "month": "day", "lifetime": "day"}
 def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
     tenant, rollups = find_tenant(request, slug), Rollups()
     scope = Scope(request, tenant.calendar, database_now())
-    caps = gauges_of(tenant, scope, values=PER_VALUES)
+    caps = gauges_of([tenant.pk], scope.now, values=PER_VALUES).get(tenant, [])
     times = scope.edges()
     sums = rollups.series([tenant.pk], scope.meter, times)[tenant.pk]
-    lists = {name: find(tenant, scope.window) for name, (_, find) in LISTS.items()}
-    refused = lists["refusals"].filter(shadow=False).aggregate(sum=Sum("count", default=0))
-    jobs = Job.objects.filter(tenant=tenant).select_related("tenant").order_by("-created_at")
     context = {
         "tenant": tenant,
         "scope": scope,
@@ -43,11 +40,7 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
         "chart": charts.bars(times, sums, scope.meter, scope.interval, scope.zone),
         "models": breakdown.by_model(tenant, scope, rollups),
         "labels": breakdown.preview(request, tenant, scope),
-        "counts": {
-            "refusals": refused["sum"],
-            **{name: lists.pop(name).count() for name in ("overruns", "unpriced")},
-        },
-        "recent": {name: slice_of(rows, RECENT) for name, rows in {**lists, "jobs": jobs}.items()},
+        **_records(tenant, scope),
         "may": {
             action: may(request, action)
             for action in ("add_cap", "change_cap", "add_topup", "change_tenant")
@@ -58,10 +51,21 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
     return show(request, "tenant", context, zone=scope.zone)
 
 
-def gauges_of(tenant: Tenant, scope: Scope, *, values: int) -> list[list[Gauge]]:
-    first = tenant.entries.order_by("at").values_list("at", flat=True).first()
-    lines = Standing([tenant.pk], scope.now).lines([tenant], values=values)[tenant.pk]
-    return [[Gauge(line, scope.now, tenant.time_zone, first) for line in each] for each in lines]
+def _records(tenant: Tenant, scope: Scope) -> dict[str, Any]:
+    lists = {name: find(tenant, scope.window) for name, (_, find) in LISTS.items()}
+    lists["jobs"] = newest_jobs().filter(tenant=tenant)
+    refused = lists["refusals"].filter(shadow=False).aggregate(sum=Sum("count", default=0))
+    return {
+        "counts": {
+            "refusals": refused["sum"],
+            "overruns": lists["overruns"].count(),
+            "unpriced": lists["unpriced"].count(),
+        },
+        "recent": {
+            name: slice_of(lists[name], RECENT)
+            for name in ("refusals", "holds", "alerts", "jobs", "entries")
+        },
+    }
 
 
 def _outlook(

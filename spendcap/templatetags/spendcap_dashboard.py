@@ -33,8 +33,8 @@ def quantity(units: int, meter: str) -> str:
 
 @register.filter
 def quantities(units: Units | None) -> str:
-    dollars_first = sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
-    return format_html_join(" · ", "{}", ([quantity(n, meter)] for meter, n in dollars_first))
+    parts = ([quantity(each, meter)] for meter, each in figures.dollars_first(units))
+    return format_html_join(" · ", "{}", parts)
 
 
 @register.filter

@@ -1,11 +1,13 @@
 import pytest
+from django.db import connection
 from django.test import Client
 
 from spendcap import services
 from spendcap.models import AuditEvent, Cap, Tenant, TopUp
 from spendcap.reports import records
+from spendcap.rules import prices
 from tests.dashboard.pages import Viewer, text_of
-from tests.services.helpers import dollar_cap, stands
+from tests.services.helpers import dollar_cap, spend, stands
 
 PAGE = "/tenants/acme/"
 EDIT, TOP_UP, FREEZE = f"{PAGE}caps/limit/", f"{PAGE}caps/limit/top-up/", f"{PAGE}freeze/"
@@ -19,6 +21,18 @@ def test_editing_a_cap_changes_its_amount_alone(boss):
     assert "The cap limit is now $1,250.50." in response.text
     assert records.cap(Cap.objects.get()) == records.cap(old) | {"amount": "1250.5"}
     assert AuditEvent.objects.latest("pk").actor == "user boss"
+
+
+def test_the_price_list_is_loaded_before_the_lock(boss, monkeypatch):
+    dollar_cap(10, match={"model": "gpt-4o"})
+    depth, locked = len(connection.atomic_blocks), []
+
+    def find(*args):
+        locked.append(len(connection.atomic_blocks) > depth)
+
+    monkeypatch.setattr(prices, "_find", find)
+    assert boss.post(EDIT, {"amount": "20"}).status_code == 302
+    assert locked[0] is False
 
 
 def test_editing_a_plans_cap_overrides_it_for_this_tenant(boss):
@@ -36,11 +50,13 @@ def test_editing_a_plans_cap_overrides_it_for_this_tenant(boss):
 
 def test_a_top_up_sent_twice_counts_once(boss):
     dollar_cap(10, per="user")
+    spend(3, labels={"user": "ann"})
+    assert "$7.00 of $10.00 remains for user ann" in boss.read(f"{TOP_UP}?value=ann")
     key = boss.get(TOP_UP).context["form"]["key"].value()
     form = {"amount": "5", "reason": "launch", "value": "ann", "key": key}
     assert [boss.post(TOP_UP, form).status_code for _ in range(2)] == [302, 302]
     assert "made a top-up already" in boss.post(TOP_UP, form | {"amount": "6"}).text
-    assert stands(labels={"user": "ann"}) == ("0", "0", "15")
+    assert stands(labels={"user": "ann"}) == ("3", "0", "12")
     assert stands(labels={"user": "bob"}) == ("0", "0", "10")
 
 

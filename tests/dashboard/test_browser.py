@@ -5,12 +5,14 @@ import re
 import shutil
 
 import pytest
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness.install import Install, Server, free_port
 
 WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
+# The "region" rule is slow, and what it finds is never serious.
+AXE = {"resultTypes": ["violations"], "selectors": False, "rules": {"region": {"enabled": False}}}
 
 pytestmark = pytest.mark.sqlite  # as the demo is
 
@@ -73,6 +75,11 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
     page.locator('a[href$="/tenant/add/"]').first.click()
     page.locator("[name=slug]").fill("walk")
     page.locator("[name=caps-0-amount]").fill("25")
+    page.get_by_text("Add another Cap").click()
+    remove = page.locator("#caps-1 .inline-deletelink")
+    icon, name = remove.bounding_box(), page.locator("[name=caps-1-name]").bounding_box()
+    assert icon["x"] >= name["x"] + name["width"]
+    remove.click()
     page.locator("[name=_save]").click()
 
     api = demo.api(re.search(r"API: (\S+)", demo.output)[1])
@@ -121,13 +128,14 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
 
 
 def test_every_page_is_accessible_and_fits_a_phone(page, demo):
-    axe, faults = Axe(), []
+    faults = []
 
     def check():
+        page.evaluate(AXE_SCRIPT)
         for size, scheme in ((WIDE, "light"), (NARROW, "dark")):
             page.set_viewport_size(size)
             page.emulate_media(color_scheme=scheme)
-            for found in axe.run(page).response["violations"]:
+            for found in page.evaluate("options => axe.run(options).then(r => r.violations)", AXE):
                 if found["impact"] in ("serious", "critical"):
                     faults.append((page.url, scheme, found["id"], found["nodes"][0]["html"]))
             if page.evaluate("document.documentElement.scrollWidth") > size["width"]:

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.contrib.auth.models import User
 from django.db import connection
 from django.urls import include, path
 
@@ -11,7 +12,10 @@ from spendcap.models import Tenant
 from tests.dashboard.pages import Viewer
 from tests.services.helpers import dollar_cap, spend, stands
 
-urlpatterns = [path("spend/", include("spendcap.urls"))]
+urlpatterns = [
+    path("spend/", include("spendcap.urls")),
+    path("accounts/", include("django.contrib.auth.urls")),
+]
 
 
 @pytest.fixture
@@ -27,6 +31,13 @@ def host(transactional_db, settings, monkeypatch):
     settings.TEMPLATES = [settings.TEMPLATES[0] | {"OPTIONS": {}}]
     settings.USE_I18N = settings.USE_THOUSAND_SEPARATOR = True
     settings.LANGUAGE_CODE, settings.TIME_ZONE = "de", "Pacific/Auckland"
+
+
+@pytest.mark.urls(__name__)
+def test_a_sign_in_at_djangos_default_address_cannot_be_bypassed(client, db):
+    User.objects.create_user("ann", password="right")
+    response = client.post("/spend/login/", {"username": "ann", "password": "right"})
+    assert response.url == client.get("/spend/").url == "/accounts/login/?next=/spend/"
 
 
 def test_pages_and_changes_work(host, client):

@@ -1,0 +1,84 @@
+"""Which tenants the overview lists, and in what order. Each costs only an id and a number."""
+
+from collections.abc import Mapping
+
+from django.db.models import Q, QuerySet, Sum, Value
+from django.db.models.functions import Coalesce, Lower, NullIf
+
+from spendcap.dashboard.choices import Scope
+from spendcap.models import Refusal, Tenant
+from spendcap.reports.rollups import Rollups
+from spendcap.reports.standing import Standing, is_capped
+from spendcap.reports.unbuilt import of_tenants
+
+FILTERS = {
+    "": "All",
+    "near": "Near cap",
+    "at": "At cap",
+    "frozen": "Frozen",
+    "uncapped": "Uncapped",
+    "archived": "Archived",
+}
+SORTS = ("-spend", "spend", "-cap", "cap", "-refusals", "refusals", "name", "-name")
+_FEW = 1000  # tenants, whose rollups are quicker to look up than everyone's are to read
+
+
+class Ranking:
+    """Of the tenants with these ids, or with None of all."""
+
+    def __init__(self, tenant_ids: list[int] | None, scope: Scope, rollups: Rollups) -> None:
+        self._tenant_ids, self._scope, self._rollups = tenant_ids, scope, rollups
+        self._tenants = of_tenants(Tenant.objects.order_by("pk"), "pk", tenant_ids)
+        self._standing = Standing(tenant_ids, scope.now)
+        archived = set(self._tenants.filter(archived=True).values_list("pk", flat=True))
+        self._shares = self._standing.shares(near_only=True)
+        pressed = self._shares.keys() - archived
+        self.at_cap = {each for each in pressed if self._shares[each] >= 1}
+        self.near_cap = pressed - self.at_cap
+        self.refusals = self._count_refusals()
+
+    def closest_to_a_cap(self) -> list[int]:
+        """Of those at their cap, the most refused come first."""
+        return sorted(
+            self.at_cap | self.near_cap,
+            key=lambda each: (-min(self._shares[each], 1), -self.refusals.get(each, 0), each),
+        )
+
+    def find(self, search: str, chosen: str, sort: str) -> list[int]:
+        tenants, key = self._filter(search, chosen), sort.removeprefix("-")
+        descending = sort != key
+        if key == "name":
+            name = Lower(Coalesce(NullIf("name", Value("")), "slug"))
+            tenants = tenants.order_by(name.desc() if descending else name, "pk")
+        found = list(tenants.values_list("pk", flat=True))
+        if chosen in ("near", "at"):
+            wanted = self.near_cap if chosen == "near" else self.at_cap
+            found = [each for each in found if each in wanted]
+        if key != "name":
+            scores = self._scores(key, found)
+            found.sort(key=lambda each: scores.get(each, 0), reverse=descending)
+        return found
+
+    def _filter(self, search: str, chosen: str) -> QuerySet[Tenant]:
+        tenants = self._tenants.filter(archived=chosen == "archived")
+        if search:
+            tenants = tenants.filter(Q(slug__icontains=search) | Q(name__icontains=search))
+        if chosen == "frozen":
+            tenants = tenants.filter(frozen=True)
+        if chosen == "uncapped":
+            tenants = tenants.exclude(is_capped())
+        return tenants
+
+    def _scores(self, key: str, found: list[int]) -> Mapping[int, float]:
+        if key == "refusals":
+            return self.refusals
+        if key == "cap":
+            return self._standing.shares(near_only=False)
+        scope, whose = self._scope, found if len(found) <= _FEW else self._tenant_ids
+        return self._rollups.by_tenant(whose, scope.meter, scope.window, scope.now)
+
+    def _count_refusals(self) -> dict[int, int]:
+        window = self._scope.window
+        rows = Refusal.objects.filter(shadow=False, minute__gte=window.start, minute__lt=window.end)
+        of_each = of_tenants(rows, "tenant", self._tenant_ids).values_list("tenant")
+        return dict(of_each.annotate(sum=Sum("count")))
