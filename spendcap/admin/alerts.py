@@ -12,10 +12,11 @@ from django.utils.html import format_html_join
 
 from spendcap import conf, services
 from spendcap.admin import display
-from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import text_input
 from spendcap.admin.forms import ServiceForm
 from spendcap.admin.lists import LongListAdmin, TenantFilter
+from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError
 from spendcap.models import Alert, Delivery, Destination
 from spendcap.reports import alerts
@@ -56,7 +57,7 @@ class DestinationForm(ServiceForm):
         fields = dict(self.cleaned_data)
         name = fields.pop("name", self.instance.name)
         if not self.is_new:  # only what was touched, so that another's change is not undone
-            fields = {name: fields[name] for name in self.changed_data}
+            fields = {field: fields[field] for field in self.changed_data}
         if "tenant" in fields:
             fields["tenant"] = fields["tenant"] and fields["tenant"].slug
         if fields.pop("replace_secret", False):
@@ -93,6 +94,11 @@ class DestinationAdmin(ServiceAdmin):
         if row.email and not conf.can_send_email():
             return display.badge("no mail server is set", "danger")
         return display.badge(*(("failing", "danger") if row.failures else ("active", "good")))
+
+    def lookup_allowed(self, lookup: str, value: str, request: HttpRequest | None = None) -> bool:
+        """Django would let a viewer filter by any field, and so spell out the hidden ones."""
+        hidden = lookup.partition("__")[0] in ("secret", "url")
+        return not hidden and super().lookup_allowed(lookup, value, request)
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         signing = ["signing_secret", "replace_secret"] if obj and obj.url else []

@@ -20,11 +20,6 @@ from spendcap.errors import SpendcapError
 from spendcap.services.locks import transaction
 
 
-def actor(request: HttpRequest) -> str:
-    """Who the audit trail puts a change down to."""
-    return f"user {request.user.get_username()}"
-
-
 def refusal_of(request: HttpRequest) -> RefusedError | None:
     return getattr(request, "spendcap_refusal", None)
 
@@ -154,7 +149,7 @@ class ServiceAdmin(BaseAdmin):
         extra_context: dict[str, Any] | None = None,
     ) -> HttpResponse:
         # Django's own wraps this in a transaction, which on SQLite would stop every claim
-        # while the form is checked.
+        # while the form is checked. No public method leaves the transaction out.
         def view() -> Any:
             return self._changeform_view(request, object_id, form_url, extra_context)  # type: ignore[attr-defined]
 

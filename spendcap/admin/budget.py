@@ -7,29 +7,17 @@ from django.utils import timezone
 
 from spendcap.admin import display
 from spendcap.admin.fields import write_labels
-from spendcap.models import Counter, Tenant
+from spendcap.models import Tenant
+from spendcap.models.functions import database_now
 from spendcap.reports.budget import budget_lines
-from spendcap.reports.sums import window_sums
+from spendcap.reports.standing import Standing
 from spendcap.rules.caps import Line
 
 
 def tenant_lines(tenant: Tenant, *, platform: bool) -> list[Line]:
-    """A `per` cap has a counter for each value, and is shown by the one that has spent most."""
-    lines = budget_lines(tenant, platform=platform)
-    return [_fullest(tenant, line) if line.cap.per else line for line in lines]
-
-
-def _fullest(tenant: Tenant, line: Line) -> Line:
-    cap, window = line.cap, line.window
-    built = Counter.objects.filter(
-        tenant=tenant, cap=cap.id, window_start=window.start, window_end=window.end
-    )
-    value = built.order_by("-spent", "-held").values_list("value", flat=True).first()
-    if value is None:
-        sums = window_sums(tenant.pk, cap, window)
-        value = max(sums, key=sums.__getitem__)
-    lines = budget_lines(tenant, labels={cap.per: value}, platform=False) if value else []
-    return next((each for each in lines if each.cap.id == cap.id), line)
+    """As on the dashboard, a `per` cap is shown by its fullest value."""
+    of_caps = Standing([tenant.pk], database_now()).lines([tenant])[tenant.pk]
+    return [fullest for [fullest] in of_caps] + (budget_lines(None) if platform else [])
 
 
 def figures(lines: Sequence[Line], time_zone: str = "UTC") -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """The form for one cap, and the inline that holds a tenant's or a plan's."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,15 +85,15 @@ class CapForm(ServiceForm):
     def write(self, caps: QuerySet[Cap], inherited: Sequence[Cap] = (), **owner: Any) -> Cap:
         """Save this cap among its owner's `caps`, under the owner's lock."""
         old = None if self.is_new else caps.filter(pk=self.instance.pk).first()
+        fields: Any
         if self.is_new:
-            body = {name: self.cleaned_data.get(name) for name in CapForm.declared_fields}
+            fields = {name: self.cleaned_data.get(name) for name in CapForm.declared_fields}
         elif old is None:
             raise RefusedError(self, {"": "Somebody deleted this cap meanwhile."})
         else:
-            body = records.cap(old) | self.changes(old)
-        fields: Any = body
-        name = fields.pop("name") or _name_for(fields, inherited)
+            fields = records.cap(old) | self.changes(old)
         with blame(self):
+            name = fields.pop("name") or _name_for(fields, inherited)
             if old and old.name != name:
                 services.delete_cap(old.name, **owner)
             if caps.filter(name=name).exclude(pk=self.instance.pk).exists():
@@ -102,28 +103,46 @@ class CapForm(ServiceForm):
 
 
 def _name_for(body: dict[str, Any], inherited: Sequence[Cap]) -> str:
-    """An unnamed cap replaces the plan's cap on the same thing, or else is named for its scope."""
+    """An unnamed cap replaces the plan's cap on the same thing, and never one on another."""
     scope = {name: body[name] or None for name in ("meter", "period", "mode", "match", "per")}
     for cap in inherited:
         if all((getattr(cap, name) or None) == value for name, value in scope.items()):
             return cap.name
-    name = f"{_ADJECTIVES.get(body['period'], body['period'] + 'ly')}-{body['meter']}"
-    return f"{name}-per-{body['per']}"[:64].rstrip(".-") if body["per"] else name
+    words = [_ADJECTIVES.get(body["period"], f"{body['period']}ly"), body["meter"]]
+    if body["mode"] == "shadow":
+        words.append("shadow")
+    if body["per"]:
+        words += ["per", body["per"]]
+    words += [f"{key}-{value}" for key, value in body["match"].items()]
+    name = re.sub(r"[^\w.]+", "-", "-".join(words))[:64].rstrip(".-")
+    if any(cap.name == name for cap in inherited):
+        reason = f"the plan's cap {name!r} counts something else; give this one a name"
+        raise InvalidError(reason, field="name")
+    return name
+
+
+class CapRowForm(CapForm):
+    """A row whose cap was deleted meanwhile must not stop the others from being saved."""
+
+    def __init__(
+        self, *args: Any, stored: bool, instance: Cap | None = None, **kwargs: Any
+    ) -> None:
+        if stored and instance is None:
+            instance = Cap(name="deleted", meter=USD, amount=0, period="lifetime")
+            instance._state.adding = False
+        super().__init__(*args, instance=instance, **kwargs)
 
 
 class CapFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
-    def _existing_object(self, pk: int) -> Cap:
-        """A row whose cap was deleted meanwhile must not stop the others from being saved."""
-        cap: Cap | None = super()._existing_object(pk)  # type: ignore[misc]
-        if cap is None:
-            cap = Cap(pk=pk, name="deleted", meter=USD, amount=0, period="lifetime")
-            cap._state.adding = False
-        return cap
+    def get_form_kwargs(self, index: int | None) -> dict[str, Any]:
+        return {"stored": index is not None and index < self.initial_form_count()}
 
     def add_fields(self, form: Any, index: int | None) -> None:
         super().add_fields(form, index)
-        form.fields["id"] = forms.IntegerField(
-            required=False, initial=form.instance.pk, widget=forms.HiddenInput
+        # Django's own field would refuse the id of a deleted cap.
+        cap_id = form.data.get(form.add_prefix("id"), form.instance.pk)
+        form.fields["id"] = forms.CharField(
+            required=False, initial=cap_id, widget=forms.HiddenInput
         )
 
     def clean(self) -> None:
@@ -140,7 +159,7 @@ class CapFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
 
 class CapInline(admin.StackedInline):  # type: ignore[type-arg]
     model = Cap
-    form = CapForm
+    form = CapRowForm
     formset = CapFormSet
     template = "admin/spendcap/caps_inline.html"
     fields = list(CapForm.declared_fields)

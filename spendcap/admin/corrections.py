@@ -10,10 +10,11 @@ from django.utils import timezone
 
 from spendcap import services
 from spendcap.admin import display
-from spendcap.admin.base import AddOnlyAdmin, actor
+from spendcap.admin.base import AddOnlyAdmin
 from spendcap.admin.fields import LabelsField, MeterField, MomentField, read_amount, text_input
 from spendcap.admin.forms import OnceForm
 from spendcap.admin.lists import TenantFilter
+from spendcap.dashboard.access import actor
 from spendcap.models import Adjustment, TopUp
 from spendcap.reports.budget import caps_of
 from spendcap.rules.windows import LIFETIME

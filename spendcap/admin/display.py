@@ -5,10 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from django.contrib import admin
+from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from spendcap.dashboard.figures import natural
+from spendcap.dashboard.figures import PERIOD_WORDS, dollars_first, natural
 from spendcap.reports import records
 from spendcap.rules.amounts import BUILT_IN_METERS, USD, Labels, Units
 from spendcap.rules.caps import Cap
@@ -36,9 +37,12 @@ def quantity(units: int, meter: str) -> str:
 
 
 def quantities(units: Units | None) -> str:
-    dollars_first = sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
-    lines = ([quantity(each, meter)] for meter, each in dollars_first)
+    lines = ([quantity(each, meter)] for meter, each in dollars_first(units))
     return format_html_join("", '<div class="spendcap-number">{}</div>', lines)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{pluralize(number)}"
 
 
 def labels(pairs: Labels) -> str:
@@ -51,9 +55,8 @@ def moment(value: datetime | None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
 
 def cap(rule: Cap) -> str:
     """$10.00 a month for each user, where model=gpt-4o."""
-    period = {"lifetime": "in all", "hour": "an hour"}.get(rule.period, f"a {rule.period}")
     return (
-        f"{quantity(rule.amount, rule.meter)} {period}"
+        f"{quantity(rule.amount, rule.meter)} {PERIOD_WORDS[rule.period]}"
         + (f" for each {rule.per}" if rule.per else "")
         + (f", where {labels(rule.match)}" if rule.match else "")
         + (" (shadow)" if rule.mode == "shadow" else "")

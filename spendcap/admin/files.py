@@ -1,6 +1,5 @@
 """CSV in the admin: downloads of what a list shows, and the import with its preview."""
 
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,9 +12,10 @@ from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 
-from spendcap.admin.base import BaseAdmin, actor
+from spendcap.admin.base import BaseAdmin
 from spendcap.admin.caps import may_see_caps
 from spendcap.admin.lists import tenants_named
+from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError, SpendcapError
 from spendcap.reports import exports
 from spendcap.reports.changes import summary_in_words
@@ -108,8 +108,9 @@ class CapFilesAdmin(DownloadsAdmin):
         return self.page(
             request,
             "import.html",
-            # The file rides in the form, so that any server can take the confirmation.
-            previewed=signing.dumps([b64encode(data).decode(), shown], salt=_SALT, compress=True),
+            # The file rides in the form, so that any server can take the confirmation. As Latin-1
+            # it keeps every byte, and compresses to within Django's limit on a form's size.
+            previewed=signing.dumps([data.decode("latin-1"), shown], salt=_SALT, compress=True),
             is_stale=previewed is not None,
             summary=summary_in_words(changes),
             changes=changes[:PREVIEWED_CHANGES],
@@ -124,7 +125,7 @@ def _sent(request: HttpRequest) -> tuple[bytes, str | None]:
         upload: Any = request.FILES["file"]
         return upload.read(MAX_BODY_BYTES + 1), None
     try:
-        encoded, shown = signing.loads(request.POST.get("previewed", ""), salt=_SALT)
+        text, shown = signing.loads(request.POST.get("previewed", ""), salt=_SALT)
     except signing.BadSignature:
         raise InvalidError("choose a file") from None
-    return b64decode(encoded), shown
+    return text.encode("latin-1"), shown

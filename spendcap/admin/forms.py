@@ -76,12 +76,7 @@ class ServiceForm(forms.ModelForm):  # type: ignore[type-arg]
         now = self.shown(row)
         mine = now.keys() & self.changed_data
         watched = mine | self.together if mine & self.together else mine
-        clashes = {
-            name: now[name]
-            for name in watched
-            if self.fields[name].has_changed(now[name], self.as_opened(name))
-            and self.fields[name].has_changed(now[name], self[name].data)
-        }
+        clashes = {name: now[name] for name in watched if self._clashes(name, now[name])}
         if clashes:
             message = "Somebody changed this to “{}” meanwhile. Save again to replace it."
             raise RefusedError(
@@ -90,6 +85,12 @@ class ServiceForm(forms.ModelForm):  # type: ignore[type-arg]
                 {self.add_initial_prefix(name): str(value) for name, value in clashes.items()},
             )
         return {name: self.cleaned_data[name] for name in mine}
+
+    def _clashes(self, name: str, stored: Any) -> bool:
+        field = self.fields[name]
+        stored = field.to_python(stored)  # which trims it, as it does what was sent
+        sent = (self.as_opened(name), self[name].data)
+        return all(field.has_changed(stored, value) for value in sent)
 
     def full_clean(self) -> None:
         super().full_clean()

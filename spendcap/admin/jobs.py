@@ -68,7 +68,7 @@ class JobAdmin(LongListAdmin):
         unfinished = list(jobs.filter(UNFINISHED).values_list("tenant__slug", "id"))
         for tenant, job_id in unfinished:
             services.cancel_job(tenant, job_id)
-        count = "1 job" if len(unfinished) == 1 else f"{len(unfinished):,} jobs"
+        count = display.count(len(unfinished), "job")
         self.message_user(request, f"Cancelled {count}.", messages.SUCCESS)
 
 

@@ -11,20 +11,22 @@ from django.views.decorators.debug import sensitive_variables
 
 from spendcap import services
 from spendcap.admin import display
-from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import MomentField
 from spendcap.admin.forms import OnceForm
 from spendcap.admin.lists import TenantFilter
+from spendcap.dashboard.access import actor
 from spendcap.models import ApiKey
+
+ROLES = {
+    "read": "read: see budgets and usage",
+    "spend": "spend: also claim, settle and run jobs",
+}
 
 
 class KeyForm(OnceForm):
     role = forms.ChoiceField(
-        choices=[
-            ("read", "read: see budgets and usage"),
-            ("spend", "spend: also claim, settle and run jobs"),
-            ("admin", "admin: everything, for all tenants"),
-        ],
+        choices=ROLES,
         initial="spend",
         help_text="A spend key is trusted to report truthfully. Give customers read keys.",
     )
@@ -32,6 +34,15 @@ class KeyForm(OnceForm):
 
     class Meta:
         help_texts = {"tenant": "Empty: the key reaches all tenants."}
+
+
+class SuperuserKeyForm(KeyForm):
+    """An admin key can do everything, so in other hands it would go round their permissions."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        role: Any = self.fields["role"]
+        role.choices = ROLES | {"admin": "admin: everything, for all tenants"}
 
 
 @admin.register(ApiKey)
@@ -62,6 +73,11 @@ class KeyAdmin(ServiceAdmin):
         if key.expires_at and key.expires_at <= timezone.now():
             return display.badge("expired", "warning")
         return display.badge("active", "good")
+
+    def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        if getattr(request.user, "is_superuser", False):
+            kwargs["form"] = SuperuserKeyForm
+        return super().get_form(request, *args, **kwargs)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
@@ -100,5 +116,4 @@ class KeyAdmin(ServiceAdmin):
         live = list(keys.filter(revoked_at=None))
         for key in live:
             self.remove(request, key)
-        count = "1 key" if len(live) == 1 else f"{len(live):,} keys"
-        self.message_user(request, f"Revoked {count}.", messages.SUCCESS)
+        self.message_user(request, f"Revoked {display.count(len(live), 'key')}.", messages.SUCCESS)

@@ -8,9 +8,10 @@ from django.http import HttpRequest, HttpResponse
 
 from spendcap import services
 from spendcap.admin import budget, display
-from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.caps import CapForm, CapInline, may_see_caps
 from spendcap.admin.forms import ServiceForm
+from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan
 from spendcap.models.caps import PLATFORM, PlatformCap

@@ -8,9 +8,10 @@ from django.http import HttpRequest
 
 from spendcap import services
 from spendcap.admin import display
-from spendcap.admin.base import AddOnlyAdmin, ServiceAdmin, actor
+from spendcap.admin.base import AddOnlyAdmin, ServiceAdmin
 from spendcap.admin.fields import DollarsField, text_input, write_amount
 from spendcap.admin.forms import ServiceForm
+from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.models import Meter, Price
 from spendcap.reports import records

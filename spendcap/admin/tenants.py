@@ -12,11 +12,12 @@ from django.urls import NoReverseMatch, reverse
 
 from spendcap import services
 from spendcap.admin import budget, display
-from spendcap.admin.base import ServiceAdmin, actor
+from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.caps import CapInline, may_see_caps
 from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
+from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.base import choices
@@ -131,7 +132,7 @@ def _switch(verb: str, done: str, **fields: Any) -> Any:
         for slug in slugs:
             with lock_tenant(slug):  # or one that was just deleted would be made anew
                 services.put_tenant(slug, actor=actor(request), **fields)
-        count = "1 tenant" if len(slugs) == 1 else f"{len(slugs):,} tenants"
+        count = display.count(len(slugs), "tenant")
         model_admin.message_user(request, f"{done} {count}.", messages.SUCCESS)
 
     action.__name__ = verb.lower()

@@ -2,6 +2,7 @@
 
 from html.parser import HTMLParser
 
+from django.apps import apps
 from django.contrib import admin
 from django.contrib.auth.models import Permission, User
 from django.test import Client
@@ -105,7 +106,7 @@ class Staff:
 
 
 def our_models():
-    return [model for model in admin.site._registry if model._meta.app_label == "spendcap"]
+    return list(filter(admin.site.is_registered, apps.get_app_config("spendcap").get_models()))
 
 
 def row(index=0, **fields):

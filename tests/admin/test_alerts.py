@@ -32,6 +32,8 @@ def test_who_may_only_look_sees_no_secret(db):
     viewer = Staff("view_destination")
     html = viewer.edit(made).html + viewer.open("destination/").html
     assert "example.com" in html and "private" not in html and made.secret not in html
+    for guess in ("secret__startswith=whsec_", "url__contains=private"):
+        assert viewer.open(f"destination/?{guess}").status == 400
 
 
 def test_the_log_shows_each_attempt_and_can_send_again(ada, acme):

@@ -1,7 +1,10 @@
+from random import Random
+
 from django.core.files.uploadedfile import SimpleUploadedFile
 
 from spendcap import services
 from spendcap.models import AuditEvent, Cap, Tenant
+from spendcap.rules.limits import MAX_BODY_BYTES
 from tests.admin.pages import Staff
 from tests.services.helpers import dollar_cap, spend, stands
 
@@ -30,6 +33,17 @@ def test_an_upload_is_previewed_and_then_imported(ada, acme):
     assert stands()[2] == "1250.5"
     assert AuditEvent.objects.latest("id").actor == "user ada"
     assert "already as this file says" in preview.save().text
+
+
+def test_the_confirmation_of_a_large_file_fits_djangos_limit_on_a_form(ada, settings):
+    """Both the file and the limit are scaled down."""
+    dice = Random(1)
+    slugs = [dice.randbytes(16).hex() for _ in range(200)]
+    rows = [f"{slug},monthly,usd,250,month,Société {slug[:8]}" for slug in slugs]
+    text = "\n".join(["tenant,name,meter,amount,period,tenant_name", *rows])
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE //= MAX_BODY_BYTES // len(text.encode())
+    assert upload(ada, text).save().status == 302
+    assert Tenant.objects.filter(name__startswith="Société").count() == 200
 
 
 def test_what_was_not_previewed_is_not_imported(ada, acme):

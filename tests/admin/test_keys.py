@@ -8,6 +8,7 @@ from spendcap import services
 from spendcap.errors import NotAuthenticatedError
 from spendcap.models import ApiKey, AuditEvent
 from spendcap.services.keys import authenticate
+from tests.admin.pages import Staff
 
 
 def test_the_secret_is_shown_once_and_kept_nowhere(ada, acme, caplog):
@@ -35,6 +36,14 @@ def test_a_bad_key_names_its_field(ada, acme):
     assert "cannot be bound" in page.save(role="admin", tenant=acme.pk).errors["tenant"]
     assert "future" in page.save(expires_at="2020-01-01T00:00").errors["expires_at"]
     assert not ApiKey.objects.exists()
+
+
+def test_only_a_superuser_makes_an_admin_key(ada):
+    assert "Its role is admin" in ada.open("apikey/add/").save(role="admin").text
+    page = Staff("add_apikey", name="clerk").open("apikey/add/")
+    assert page.save(role="admin").errors.keys() == {"role"}
+    assert "Its role is spend" in page.save().text
+    assert sorted(ApiKey.objects.values_list("role", flat=True)) == ["admin", "spend"]
 
 
 def test_a_key_is_revoked_and_stays_listed(ada):

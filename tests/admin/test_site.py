@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.admin.pages import Page
 from tests.harness.install import ROOT
 
@@ -50,6 +52,7 @@ assert "spendcap/admin.css" not in page.follow("Users").html
 """
 
 
+@pytest.mark.sqlite  # as that host is
 def test_a_host_gets_the_models_and_keeps_its_own_admin():
     done = subprocess.run([sys.executable, "-c", HOST], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -131,6 +131,34 @@ def test_an_unnamed_cap_replaces_the_plans_on_the_same_thing(ada, mode, limited)
     assert refused("10") == limited
 
 
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [
+        ({"mode": "shadow"}, "monthly-usd-shadow"),
+        ({"match": "team=R&D"}, "monthly-usd-team-R-D"),
+        ({"per": "user"}, "monthly-usd-per-user"),
+    ],
+)
+def test_an_unnamed_cap_on_another_thing_leaves_the_plans_in_force(ada, typed, name):
+    assert ada.open("plan/add/").save(row(amount="5"), slug="free", default="on").saved
+    assert ada.open("tenant/add/").save(row(amount="10", **typed), slug="acme").saved
+    assert caps() == {"monthly-usd": "5", name: "10"}
+    assert refused("6")
+
+
+def test_an_unnamed_cap_takes_no_name_that_the_plan_uses_for_another_thing(ada):
+    services.put_plan("free", default=True)
+    dollar_cap(5, "day", name="monthly-usd", plan="free")
+    page = ada.open("tenant/add/").save(row(amount="10"), slug="acme")
+    assert "counts something else" in page.errors["caps-0-name"]
+
+
+def test_a_name_with_a_stray_space_can_be_changed(ada, acme):
+    services.put_tenant("acme", name="Acme ")
+    assert ada.edit(acme).save(name="Acme Ltd").saved
+    assert Tenant.objects.get().name == "Acme Ltd"
+
+
 def test_every_cap_in_force_shows_live_figures(ada):
     services.put_plan("free", default=True)
     acme = services.put_tenant("acme")[0]
@@ -143,7 +171,7 @@ def test_every_cap_in_force_shows_live_figures(ada):
     text = ada.edit(acme).text
     assert "of plan, from the plan $3.50 $0.000042 $1,996.50" in text
     assert "ceiling, from the platform $3.50 $0.000042 $8,996.50" in text
-    assert "each; user=bo has spent most $2.50 $0.000042 $7.50" in text
+    assert "each; user=bo is fullest $2.50 $0.000042 $7.50" in text
     acme.counters.all().delete()
     assert ada.edit(acme).text == text
 
