@@ -47,11 +47,11 @@ class CapForm(ServiceForm):
     per = forms.CharField(
         required=False,
         empty_value=None,
-        widget=text_input("user"),
+        widget=text_input("such as user"),
         help_text="Give each value of this label the whole amount.",
     )
     alert_at = PercentagesField(
-        required=False, widget=text_input("80, 100"), help_text="Percentages of the cap."
+        required=False, widget=text_input("such as 80, 100"), help_text="Percentages of the cap."
     )
 
     together = frozenset({"amount", "meter", "period", "match", "per"})

@@ -67,7 +67,8 @@ class DollarsField(forms.CharField):
 
 class LabelsField(forms.CharField):
     def __init__(self, example: str, **kwargs: Any) -> None:
-        super().__init__(required=False, max_length=5000, widget=text_input(example), **kwargs)
+        widget = text_input(f"such as {example}")
+        super().__init__(required=False, max_length=5000, widget=widget, **kwargs)
 
     def clean(self, value: Any) -> Labels:
         with _as_validation_error():

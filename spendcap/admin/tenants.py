@@ -9,6 +9,7 @@ from django.contrib.auth import get_user_model
 from django.db.models import PROTECT, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.urls import NoReverseMatch, reverse
+from django.utils.html import format_html
 
 from spendcap import services
 from spendcap.admin import budget, display
@@ -187,7 +188,9 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
     def caps_in_force(self, tenant: Tenant) -> str:
         caps = [*tenant.caps.all(), *(tenant.plan.caps.all() if tenant.plan else ())]
         rules = in_force(cap.as_rule() for cap in caps)
-        return display.caps(rules) or display.badge("unlimited", "warning")
+        capped = any(rule.mode == "enforce" for rule in rules)
+        badge = "" if capped else display.badge("uncapped", "warning")
+        return format_html("{}{}", badge, display.caps(rules))
 
     @admin.display
     def status(self, tenant: Tenant) -> str:

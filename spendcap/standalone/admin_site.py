@@ -9,11 +9,12 @@ from django.utils.text import slugify
 
 _SECTIONS = {
     "Caps": ["Tenant", "Plan", "PlatformCap", "TopUp", "Adjustment"],
-    "Access": ["ApiKey", "User", "Group"],
+    "Access": ["ApiKey", "User", "Group", "AccessAttempt"],
     "Set-up": ["Price", "Meter", "Destination"],
     "Records": ["Claim", "Entry", "Refusal", "Counter", "AuditEvent"],
     "Jobs and alerts": ["Job", "JobResult", "Alert", "Delivery"],
 }
+_ALWAYS_EMPTY = ("AccessLog", "AccessFailureLog")  # django-axes is set to write neither
 
 
 class Site(admin.AdminSite):
@@ -28,7 +29,7 @@ class Site(admin.AdminSite):
             title: [left.pop(name) for name in names if name in left]
             for title, names in _SECTIONS.items()
         }
-        sections["Records"] += left.values()
+        sections["Records"] += [model for name, model in left.items() if name not in _ALWAYS_EMPTY]
         return [
             {
                 "name": title,

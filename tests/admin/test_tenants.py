@@ -159,6 +159,13 @@ def test_a_name_with_a_stray_space_can_be_changed(ada, acme):
     assert Tenant.objects.get().name == "Acme Ltd"
 
 
+def test_the_list_marks_a_tenant_with_no_enforced_cap(ada, acme):
+    dollar_cap(5, mode="shadow")
+    assert "uncapped $5.00 a day (shadow)" in ada.open("tenant/").text
+    dollar_cap(5)
+    assert "uncapped" not in ada.open("tenant/").text
+
+
 def test_every_cap_in_force_shows_live_figures(ada):
     services.put_plan("free", default=True)
     acme = services.put_tenant("acme")[0]
