@@ -2,6 +2,7 @@
 
 import json
 import logging
+from itertools import count, takewhile
 from typing import Any
 
 from django.db.models.functions import Left
@@ -10,10 +11,11 @@ from spendcap import conf
 from spendcap.errors import UnavailableError
 from spendcap.jobs.turn import Turn
 from spendcap.local import Budget
+from spendcap.models import Job
 from spendcap.outbound.crawler import Crawl
 from spendcap.outbound.fetcher import MAX_PAGE_BYTES, Fetcher, Page
 from spendcap.outbound.http import GuardedClient
-from spendcap.outbound.judge import Judge
+from spendcap.outbound.judge import FAILURES_IN_A_ROW, TRIES, Judge
 from spendcap.outbound.questions import QUESTIONS, Content
 from spendcap.outbound.walk import Plan, UrlList, walk
 from spendcap.rules.amounts import BYTES
@@ -72,8 +74,13 @@ def _fetch(turn: Turn) -> Ending:
         )
     else:
         plan = UrlList(fetcher, urls, notes)
+    # A crawl's pages are numbered as they are saved, so that a dying worker leaves no gap.
+    numbers = count(job.done)
     for step in walk(plan, fetcher, turn.pausing.is_set):
-        turn.save(_page_result(step.index, step.page) if step.page else None, step.note)
+        result = None
+        if step.page:
+            result = _page_result(next(numbers) if step.index is None else step.index, step.page)
+        turn.save(result, step.note)
     if fetcher.stopped:
         return fetcher.stopped.reason, fetcher.stopped.detail
     cut = job.results.filter(truncated=True, byte_count=MAX_PAGE_BYTES)
@@ -108,6 +115,7 @@ def _judge(turn: Turn) -> Ending:
         turn.halt,
         questions=QUESTIONS.validate_python(given["questions"]),
         model=job.options["model"],
+        failures_in_a_row=turn.call(lambda: _failures_in_a_row(job)),
     )
     for index in _indexes_left(turn):
         if turn.pausing.is_set():
@@ -120,6 +128,12 @@ def _judge(turn: Turn) -> Ending:
         if judge.stopped:
             return judge.stopped.reason, judge.stopped.detail
     return "completed", ""
+
+
+def _failures_in_a_row(job: Job) -> int:
+    """Counted over turns, or a job that keeps making way would never find the judge down."""
+    latest = job.results.reverse().values_list("attempts", "answers")[:FAILURES_IN_A_ROW]
+    return len(list(takewhile(lambda result: result == (TRIES, None), latest)))
 
 
 def _indexes_left(turn: Turn) -> list[int]:

@@ -91,7 +91,7 @@ class Crawl:
             self._note_links(note, links)
             note["is_page"] = not skipped
             self._apply(note)
-            return Step(note, self._pages - 1, None if skipped else page)
+            return Step(note, None if skipped else page)
 
     def _first_visit(self, url: str) -> bool:
         with self._lock:

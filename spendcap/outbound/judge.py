@@ -67,6 +67,7 @@ class Judge:
         *,
         questions: Mapping[str, Question],
         model: str = DEFAULT_MODEL,
+        failures_in_a_row: int = 0,
     ) -> None:
         self._url = url.strip().rstrip("/") + "/v1/systemone"
         self._headers = {"content-type": "application/json", "accept": "application/json"}
@@ -76,7 +77,7 @@ class Judge:
         self._cancelled = cancelled
         self._questions = dict(questions)
         self._model = model
-        self._failures_in_a_row = 0
+        self._failures_in_a_row = failures_in_a_row
         self.stopped: StoppedError | None = None
         if not (key.isascii() and key.isprintable()):  # the HTTP library would log it as illegal
             self.stopped = _broken("SPENDCAP_JUDGE_KEY holds a character that no key has")

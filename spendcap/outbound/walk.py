@@ -18,8 +18,8 @@ class Step:
     """Finished work. `note` is JSON: a plan that is given its earlier notes goes on from there."""
 
     note: Note
-    index: int = 0
-    page: Page | None = None
+    page: Page | None
+    index: int | None = None  # of the page's result, if the plan fixes it
 
 
 class Plan(Protocol):
@@ -61,4 +61,4 @@ class UrlList:
 
     def _visit(self, index: int, url: str) -> Step | None:
         page = self._fetcher.fetch(url)
-        return None if page.never_started else Step({"index": index}, index, page)
+        return None if page.never_started else Step({"index": index}, page, index)

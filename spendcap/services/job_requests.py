@@ -3,6 +3,7 @@
 import json
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Required
+from uuid import UUID
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from typing_extensions import TypedDict
@@ -39,6 +40,11 @@ def _url(text: str) -> str:
 
 def _float(value: object) -> object:
     return float(value) if isinstance(value, Decimal) else value
+
+
+def _id_text(value: object) -> object:
+    """A Python caller has a job's id as a UUID."""
+    return str(value) if isinstance(value, UUID) else value
 
 
 def _plain(value: object, depth: int = 0) -> object:
@@ -90,7 +96,7 @@ class _Pages(TypedDict, total=False):
     ]
     """For all pages together. Time in the queue does not count."""
     total_bytes: Annotated[int, Field(ge=1, le=MAX_BYTES)]
-    """For all pages together, after decompression."""
+    """For all pages together, after decompression. Each page is also cut at 4 MiB."""
     max_redirects: Annotated[int, Field(ge=0, le=MAX_REDIRECTS)]
     labels: LabelSet
 
@@ -119,7 +125,7 @@ class JudgeJob(TypedDict, total=False):
         ]
     ]
     states: Annotated[list[_State], _Items]
-    pages_of: str
+    pages_of: Annotated[str, BeforeValidator(_id_text)]
     """Instead of `states`: the id of a finished fetch or crawl."""
     model: LabelValue
     max_attempts: _Limit | None

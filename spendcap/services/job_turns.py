@@ -21,7 +21,10 @@ from spendcap.services.locks import lock_tenant, reaching_database, transaction
 
 LEASE = timedelta(seconds=20)
 
-_FAILURES = {"error", "judge_error", "unknown_price", "worker_lost"}
+_STATES = {
+    "cancelled": "cancelled",
+    **dict.fromkeys(("error", "judge_error", "unknown_price", "worker_lost"), "failed"),
+}
 
 
 class TurnLostError(Exception):
@@ -41,9 +44,7 @@ def lock_job(job: Job) -> Iterator[Job]:
 def finish(job: Job, reason: str, detail: str = "") -> None:
     """End a locked job. Any reason but "completed", "cancelled" or a failure names a limit."""
     book_holds(job)
-    job.state = (
-        "failed" if reason in _FAILURES else reason if reason == "cancelled" else "succeeded"
-    )
+    job.state = _STATES.get(reason, "succeeded")
     job.truncated = job.state == "succeeded" and reason != "completed"
     job.stop_reason, job.detail, job.cancelling = reason, detail, False
     job.finished_at, job.lease_until = database_now(), None

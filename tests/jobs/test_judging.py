@@ -3,6 +3,7 @@
 import pytest
 
 from spendcap.jobs.runners import MAX_JUDGED_BYTES
+from spendcap.jobs.turn import Turn
 from spendcap.models import Claim, Entry
 from tests.jobs.helpers import cap, ending, judge_tally, results, run, submit, work
 
@@ -78,6 +79,16 @@ def test_a_wrong_key_fails_the_job_after_one_request(judge, settings):
     assert "SPENDCAP_JUDGE_KEY" in job.detail
 
 
+def test_a_judge_that_is_down_fails_a_job_that_makes_way_after_every_state(judge, monkeypatch):
+    save = Turn.save
+    monkeypatch.setattr(Turn, "save", lambda turn, result: (save(turn, result), turn.pausing.set()))
+    judge.fail(500, times=4)
+    judge.stall(0)  # The second state is answered, so the count starts again.
+    judge.fail(500, times=99)
+    job = run("judge", states=["x"] * 9)
+    assert (ending(job), job.turn, judge.requests) == (("failed", "judge_error", False), 5, 17)
+
+
 def test_a_worker_without_the_setting_says_so(judge, settings):
     job = submit("judge", states=["a"])
     settings.SPENDCAP_JUDGE_URL = ""
@@ -91,7 +102,7 @@ def test_the_pages_of_a_finished_job(judge, site):
         site.page("/logo", b"\x89PNG", type="image/png"),
         site.page("/long", "x" + "é" * MAX_JUDGED_BYTES),
     ]
-    job = run("judge", pages_of=str(run("fetch", urls=urls).id))
+    job = run("judge", pages_of=run("fetch", urls=urls).id)
     assert judge.states == ["Refund", "x" + "é" * (MAX_JUDGED_BYTES // 2 - 1)]
     about = [(result["index"], result["url"], result["truncated"]) for result in results(job)]
     assert (about, job.total) == ([(1, urls[1], False), (3, urls[3], True)], 2)

@@ -4,6 +4,7 @@ import pytest
 
 from spendcap import services
 from spendcap.models import Entry, JobNote, Refusal
+from spendcap.outbound import walk
 from spendcap.outbound.fetcher import MAX_PAGE_BYTES
 from tests.jobs.helpers import cap, ending, results, run, site_tally, submit, work
 from tests.outbound.site import head
@@ -86,9 +87,20 @@ def test_the_deadline(site):
 )
 def test_a_gzip_bomb_is_cut(site, limits, reason, size):
     job = run("fetch", urls=[site.bomb("/", b"abcdefg.")], **limits)
-    text = results(job)[0]["text"]
-    assert (len(text), text.count("abcdefg.")) == (size, size // 8)
+    [page] = results(job)
+    assert (len(page["text"]), page["text"].count("abcdefg.")) == (size, size // 8)
+    assert (page["truncated"], page["byte_count"], page["error"]) == (True, size, None)
     assert (ending(job), job.spent["bytes"]) == (("succeeded", reason, True), size)
+
+
+@pytest.mark.parametrize(("extra", "reason"), [(0, "completed"), (1, "page_bytes")])
+def test_a_page_past_4_mib_is_cut_and_the_job_goes_on(site, monkeypatch, extra, reason):
+    monkeypatch.setattr(walk, "PAGES_AT_ONCE", 1)
+    big = site.page("/big", bytes(MAX_PAGE_BYTES + extra), type="image/png")
+    job = run("fetch", urls=[big, site.page("/small", "x")], total_bytes=2**23)
+    assert ending(job) == ("succeeded", reason, bool(extra))
+    sizes = [(page["byte_count"], page["truncated"]) for page in results(job)]
+    assert sizes == [(MAX_PAGE_BYTES, bool(extra)), (1, False)]
 
 
 def test_hostile_text_is_stored(site):
@@ -107,6 +119,7 @@ def test_a_crawl(site, limits, reason, progress):
         progress,
         site_tally(site),
     )
+    assert [page["index"] for page in results(job)] == list(range(job.done))
     assert not JobNote.objects.exists()
 
 

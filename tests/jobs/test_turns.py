@@ -1,7 +1,7 @@
 """Fairness, cancelling, lost workers and retention, with the test as the worker."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import pytest
 from django.db import OperationalError, connection
@@ -9,6 +9,7 @@ from django.db import OperationalError, connection
 from spendcap import services
 from spendcap.jobs import runners, turn
 from spendcap.models import Claim, Job, JobInput
+from spendcap.outbound import walk
 from spendcap.outbound.ledger import StoppedError
 from spendcap.services import job_queue, jobs
 from spendcap.services.job_turns import Lease, TurnLostError
@@ -131,6 +132,28 @@ def test_a_worker_that_was_taken_for_dead_may_only_tell_what_it_spent(site, cloc
     stale.close(Reader("acme").settle(claim.id, {"amounts": {"bytes": 70}}))
     job.refresh_from_db()
     assert job.spent == booked(job) == {"attempts": 1, "bytes": 70}
+
+
+def test_a_crawl_whose_worker_dies_between_two_saves_loses_no_page(site, clock, monkeypatch):
+    urls = [site.page(f"/{n}") for n in range(4)]
+    job, save = submit("crawl", urls=urls), Lease.save
+
+    def last_finished_first(running, return_when):
+        return list(as_completed(running))[::-1], set()
+
+    def save_one(*args):
+        if job.results.exists():
+            raise TurnLostError
+        save(*args)
+
+    with monkeypatch.context() as dying:
+        dying.setattr(walk, "wait", last_finished_first)
+        dying.setattr(Lease, "save", save_one)
+        runners.run_next()
+    clock.advance(minutes=1)
+    pages = results(work(job))
+    assert (job.turn, [page["index"] for page in pages]) == (2, [0, 1, 2, 3])
+    assert sorted(page["url"] for page in pages) == urls
 
 
 def test_a_job_that_keeps_killing_workers_fails(site, clock):

@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from spendcap import services
 from spendcap.models import Claim, Job
-from tests.harness.install import Install, free_port, wait_for
+from tests.harness.install import free_port, wait_for
 from tests.jobs.helpers import QUESTIONS, booked, judge_tally, results, site_tally, submit
 
 
@@ -118,30 +118,30 @@ def broker():
 
 @pytest.mark.redis
 def test_jobs_are_accepted_while_redis_is_out_and_run_when_it_is_back(
-    tmp_path, broker, site, judge
+    shared_install, acme, broker, site, judge
 ):
-    with Install(tmp_path, REDIS_URL=f"redis://127.0.0.1:{broker.port}") as install:
-        api = install.serve("web", SPENDCAP_WEB_WORKERS="1").api(install.key())
-        api.put("/tenants/acme")
+    server = shared_install.serve(
+        **reaching(judge), REDIS_URL=f"redis://127.0.0.1:{broker.port}", SPENDCAP_WEB_WORKERS="1"
+    )
+    api = server.api(services.create_key(role="spend")[1])
 
-        def fetch(path):
-            body = {"kind": "fetch", "urls": [site.page(path)]}
-            return api.post("/tenants/acme/jobs", json=body).raise_for_status().json()["id"]
+    def fetch(path):
+        body = {"kind": "fetch", "urls": [site.page(path)]}
+        return api.post("/tenants/acme/jobs", json=body).raise_for_status().json()["id"]
 
-        job = fetch("/emptied")
-        wait_for(lambda: broker.ask("DBSIZE"), "the message")
-        broker.ask("FLUSHALL")
-        install.serve("beat")
-        install.serve("worker", **reaching(judge))
-        finished(api, job)
+    finished(api, fetch("/up"))
 
-        broker.process.send_signal(signal.SIGSTOP)
-        job = fetch("/frozen")
-        broker.process.send_signal(signal.SIGCONT)
-        finished(api, job)
+    # This one's message goes to another broker, and so is as lost as those that are flushed.
+    broker.ask("FLUSHALL")
+    finished(api, submit("fetch", urls=[site.page("/emptied")]).id)
 
-        broker.stop()
-        job = fetch("/stopped")
-        broker.start()
-        finished(api, job)
-    assert site.requests == ["/emptied", "/frozen", "/stopped"]
+    broker.process.send_signal(signal.SIGSTOP)
+    job = fetch("/frozen")
+    broker.process.send_signal(signal.SIGCONT)
+    finished(api, job)
+
+    broker.stop()
+    job = fetch("/stopped")
+    broker.start()
+    finished(api, job)
+    assert site.requests == ["/up", "/emptied", "/frozen", "/stopped"]

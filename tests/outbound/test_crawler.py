@@ -14,7 +14,6 @@ def crawl(site, fetcher):
         running = fetcher(**limits)
         plan = Crawl(running, starts or [site.url], max_pages=max_pages, max_depth=max_depth)
         steps = [step for step in walk(plan, running, lambda: False) if step.page]
-        assert sorted(step.index for step in steps) == list(range(len(steps)))
         pages = {step.page.url.removeprefix(site.url): step.page for step in steps}
         return pages, running.stopped.reason if running.stopped else plan.ending()
 
@@ -113,12 +112,11 @@ def test_depth_is_the_shortest_path_even_behind_a_slow_page(site, fetcher):
 
 def test_a_crawl_resumed_from_its_notes_repeats_nothing(site, fetcher):
     site.tree(15)
-    notes, indexes, turns, plan = [], [], 0, None
+    notes, turns, plan = [], 0, None
     while plan is None or plan.ending() is None:
         turns, running, before = turns + 1, fetcher(), len(notes)
         plan = Crawl(running, [site.url], json.loads(json.dumps(notes)), max_pages=99, max_depth=9)
         for step in walk(plan, running, pausing=lambda before=before: len(notes) > before):
             notes.append(step.note)
-            indexes.append(step.index)
-    assert (turns > 3, plan.ending(), sorted(indexes)) == (True, "completed", list(range(15)))
+    assert (turns > 3, plan.ending(), len(notes)) == (True, "completed", 15)
     assert len(site.requests) == len(set(site.requests)) == 16
