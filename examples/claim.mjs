@@ -11,12 +11,13 @@ if (!SPENDCAP_URL || !SPENDCAP_KEY || !tenant) {
   process.exit(2);
 }
 
+const tenantUrl = `${SPENDCAP_URL.replace(/\/$/, "")}/api/v1/tenants/${encodeURIComponent(tenant)}`;
+
 // Every write is safe to repeat: a settle by nature, a claim through its idempotency key.
 async function post(path, body, headers = {}) {
-  const url = new URL(`/api/v1/tenants/${encodeURIComponent(tenant)}${path}`, SPENDCAP_URL);
   for (let tries = 1; ; tries++) {
     try {
-      const response = await fetch(url, {
+      const response = await fetch(tenantUrl + path, {
         method: "POST",
         headers: {
           Authorization: `Bearer ${SPENDCAP_KEY}`,

@@ -16,6 +16,7 @@ from spendcap.errors import (
     TooLargeError,
     UnavailableError,
     UnknownPriceError,
+    UnmeteredError,
 )
 from spendcap.local import Budget, SpendCap
 
@@ -34,4 +35,5 @@ __all__ = [
     "TooLargeError",
     "UnavailableError",
     "UnknownPriceError",
+    "UnmeteredError",
 ]

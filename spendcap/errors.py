@@ -2,14 +2,30 @@
 
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import Any
+
+__all__ = [
+    "BudgetExceededError",
+    "ClaimClosedError",
+    "IdempotencyConflictError",
+    "InvalidError",
+    "NotAuthenticatedError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "SpendcapError",
+    "TenantFrozenError",
+    "TooLargeError",
+    "UnavailableError",
+    "UnknownPriceError",
+    "UnmeteredError",
+]
 
 
 class SpendcapError(Exception):
     """The root of all spendcap errors. `detail` names the field or cause."""
 
-    status: ClassVar[int] = 500
-    code: ClassVar[str] = "error"
+    status = 500
+    code = "error"
 
     # Children take only keywords beside `detail`, so the default pickling restores them whole.
     def __init__(self, detail: str, *, retry_after: int | None = None) -> None:
@@ -19,7 +35,7 @@ class SpendcapError(Exception):
 
 
 class InvalidError(SpendcapError, ValueError):
-    """Bad input. Nothing was changed."""
+    """Bad input. Nothing was changed. `detail` is `field`, if one is to blame, and `reason`."""
 
     status = 400
     code = "invalid"
@@ -78,6 +94,13 @@ class TenantFrozenError(SpendcapError):
 
     status = 402
     code = "tenant_frozen"
+
+
+class UnmeteredError(SpendcapError):
+    """The metering transport cannot count what a request may cost, so it did not send it."""
+
+    status = 402
+    code = "unmetered"
 
 
 class PermissionDeniedError(SpendcapError):

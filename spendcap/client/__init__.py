@@ -5,7 +5,7 @@ from spendcap.client._claim import Claim
 from spendcap.client._client import Client
 from spendcap.client._labels import labels
 from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
-from spendcap.client._refusal import UnmeteredError, refusal
+from spendcap.client._refusal import refusal
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._tenant import Tenant
 from spendcap.client._transport import MeteringTransport
@@ -22,7 +22,6 @@ __all__ = [
     "MeteringTransport",
     "Tenant",
     "TenantSpendCap",
-    "UnmeteredError",
     "Usage",
     "labels",
     "refusal",

@@ -11,17 +11,16 @@ from spendcap.client._connection import NOT_SENT
 from spendcap.client._keeper import log
 from spendcap.client._ledger import Ledger
 from spendcap.client._protocols import Protocol, protocol_of, provider_of
-from spendcap.client._refusal import UnmeteredError
 from spendcap.client._reply import EventReply, JsonReply, Reply
 from spendcap.client._request import read_body, with_body
 from spendcap.client._wire import Json, stated
-from spendcap.errors import InvalidError
+from spendcap.errors import InvalidError, UnmeteredError
 
 DEFAULT_OUTPUT_TOKENS = 4096
 
 
 @dataclass(frozen=True, kw_only=True)
-class Meter:
+class Metering:
     """A transport's settings, and the claim that they give for a request."""
 
     ledger: Ledger

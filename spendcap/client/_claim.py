@@ -7,12 +7,11 @@ from types import TracebackType
 from typing import Self
 
 from spendcap.client._keeper import Delivery, log
-from spendcap.client._records import ClaimRecord
+from spendcap.client._records import ClaimRecord, read
 from spendcap.client._session import Session
 from spendcap.client._wire import AmountLike, Json, checked_amounts, post, stated
 from spendcap.errors import ClaimClosedError, InvalidError, SpendcapError, UnavailableError
 from spendcap.rules.bodies import SettleBody
-from spendcap.rules.claims import State
 from spendcap.rules.fields import check
 
 RENEW_RETRY_SECONDS = 5.0
@@ -30,7 +29,7 @@ class ClaimView:
         return self.record.id
 
     @property
-    def state(self) -> State:
+    def state(self) -> str:
         return self.record.state
 
     @property
@@ -111,7 +110,7 @@ class Claim(ClaimView):
         answer = self._session.connection.send(
             post(f"{self._path}/extend", {"ttl_seconds": ttl_seconds})
         )
-        self._record = ClaimRecord._read(answer)
+        self._record = read(ClaimRecord, answer)
         self._renewed_for(ttl_seconds)
 
     def __enter__(self) -> Self:
@@ -149,7 +148,7 @@ class Claim(ClaimView):
 
         def send() -> None:
             answer = self._session.connection.send(call, retry=False)
-            self._record = ClaimRecord._read(answer)
+            self._record = read(ClaimRecord, answer)
 
         return Delivery(str(call), send)
 

@@ -10,7 +10,7 @@ from spendcap.client._ceiling import Ceiling
 from spendcap.client._connection import Connection
 from spendcap.client._labels import Labels
 from spendcap.client._ledger import Ledger
-from spendcap.client._records import Usage
+from spendcap.client._records import Usage, read
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import Tenant
 from spendcap.client._wire import AmountLike, checked_labels, segment, usage_query
@@ -68,7 +68,7 @@ class Client(ClientBase):
         """As `Tenant.usage`, over all tenants."""
         query = usage_query(since, until, meter, interval, group_by)
         rows = self._session.connection.results("/usage", query)
-        return [Usage._read(row) for row in rows]
+        return [read(Usage, row) for row in rows]
 
     def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
         """Wait for what is being delivered in the background. False if some is still waiting."""

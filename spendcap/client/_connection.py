@@ -4,11 +4,12 @@ import random
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
 
 import httpx2
 
-from spendcap.client._wire import Call, Json, error_from
+from spendcap.client._problems import error_from
+from spendcap.client._records import Page, read
+from spendcap.client._wire import Call, Json
 from spendcap.errors import InvalidError, SpendcapError, TooLargeError, UnavailableError
 
 # After one of these, not a byte of the request has left.
@@ -66,8 +67,8 @@ class Connection:
 
     def send(self, call: Call, *, retry: bool = True) -> Json:
         """The server's answer. Raises `UnavailableError` if trying again later could help."""
-        arrived = False
-        for failures in count():
+        failures, arrived = 0, False
+        while True:
             try:
                 return self._try(call)
             except UnavailableError as error:
@@ -76,19 +77,19 @@ class Connection:
                     if arrived and isinstance(error, NotSentError):
                         raise UnavailableError(error.detail) from error
                     raise
-                time.sleep(pause(failures))
-        raise AssertionError("count() has no end")
+            time.sleep(pause(failures))
+            failures += 1
 
     def get(self, path: str, query: Json | None = None) -> Json:
         return self.send(Call("GET", f"{path}?{httpx2.QueryParams(query)}" if query else path))
 
     def results(self, path: str, query: Json | None = None) -> Iterator[Json]:
         """Every item of a list, over all its pages."""
-        page = self.get(path, query)
+        page = read(Page, self.get(path, query))
         yield from page["results"]
         while page["next"]:
             # Only the query is taken, so the key goes to no other host than the configured one.
-            page = self.send(Call("GET", f"{path}?{httpx2.URL(page['next']).query.decode()}"))
+            page = read(Page, self.get(f"{path}?{httpx2.URL(page['next']).query.decode()}"))
             yield from page["results"]
 
     def _try(self, call: Call) -> Json:
@@ -117,13 +118,13 @@ class Connection:
         is_problem = isinstance(body, dict) and {"code", "detail"} <= body.keys()
         wait = response.headers.get("Retry-After", "")
         retry_after = int(wait) if wait.isdecimal() else None
-        if is_problem and status < 500:
-            raise error_from(body, retry_after)
-        # The rest is a fault of the server, or comes from whatever stands in front of it.
         answered = f"{self.url} answered {status} {response.reason_phrase}"
         if status >= 500 or status in (408, 429):
             detail = f"{answered}: {body['detail']}" if is_problem else answered
             raise UnavailableError(detail, retry_after=retry_after)
+        if is_problem:
+            raise error_from(body, status, retry_after)
+        # The rest comes from whatever stands in front of the server.
         if status == 413:
             raise TooLargeError(answered)
         raise UnavailableError(f"{answered}, and not as spendcap does. Is the URL right?")

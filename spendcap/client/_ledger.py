@@ -7,9 +7,10 @@ from spendcap.client._connection import NotSentError
 from spendcap.client._keeper import Delivery
 from spendcap.client._labels import Labels, block_labels
 from spendcap.client._offline import OfflineClaim, Unbooked
-from spendcap.client._records import ClaimRecord
+from spendcap.client._problems import REFUSALS
+from spendcap.client._records import ClaimRecord, read
 from spendcap.client._session import Session
-from spendcap.client._wire import REFUSALS, Call, Json, checked_labels, create, post
+from spendcap.client._wire import Call, Json, checked_labels, create, post
 from spendcap.errors import UnavailableError
 
 
@@ -43,10 +44,11 @@ class Ledger:
         """Claim and settle at once. None means that it will be booked when the server is back."""
         body = self.labelled(body)
         call = create(f"{self.path}/spends", body, idempotency_key)
-        if body.get("force") and self.session.ceiling is None:
+        forced = "force" in body
+        if forced and self.session.ceiling is None:
             return self._force(call)
         try:
-            return self._send(call)
+            return self._send(call, retry=not forced)
         except UnavailableError as error:
             self._go_ahead(body, error).spend(call)
             return None
@@ -56,10 +58,10 @@ class Ledger:
             raise outage
         return Unbooked(self.session, self.session.ceiling, self.path, body, outage)
 
-    def _send(self, call: Call) -> ClaimRecord:
+    def _send(self, call: Call, *, retry: bool = True) -> ClaimRecord:
         # Once the server is known to be away, a caller that may go ahead waits for one try only.
         hurry = self.session.ceiling is not None and self.session.keeper.failing
-        return ClaimRecord._read(self.session.connection.send(call, retry=not hurry))
+        return read(ClaimRecord, self.session.connection.send(call, retry=retry and not hurry))
 
     def _force(self, call: Call) -> ClaimRecord | None:
         answers: list[Json] = []
@@ -67,7 +69,7 @@ class Ledger:
         self.session.keeper.deliver(
             Delivery(str(call), lambda: answers.append(send(call, retry=False)))
         )
-        return ClaimRecord._read(answers[0]) if answers else None
+        return read(ClaimRecord, answers[0]) if answers else None
 
     def _undo(self, claim: Call) -> Delivery:
         """Give back a claim whose answer was lost. If it was granted, its expiry would book it."""

@@ -8,9 +8,10 @@ from typing import Any
 from spendcap.client._ceiling import Ceiling, decimals
 from spendcap.client._claim import Claim
 from spendcap.client._keeper import Delivery
-from spendcap.client._records import ClaimRecord, describe
+from spendcap.client._problems import REFUSALS
+from spendcap.client._records import ClaimRecord, describe, read
 from spendcap.client._session import Session
-from spendcap.client._wire import REFUSALS, Call, Json, create, stated
+from spendcap.client._wire import Call, Json, create, stated
 from spendcap.errors import ClaimClosedError, UnavailableError
 from spendcap.rules import claims
 from spendcap.rules.amounts import USD, Units, to_json
@@ -91,9 +92,11 @@ class Unbooked:
         connection = self._session.connection
 
         def send() -> None:
+            nonlocal first
             try:
                 connection.send(first or forced, retry=False)
             except REFUSALS:
+                first = None  # They share a key, so from here on it would be a conflict.
                 connection.send(forced, retry=False)
             self._ceiling.replace(counted, {})
 
@@ -111,7 +114,7 @@ class OfflineClaim(Claim):
 
     @property
     def record(self) -> ClaimRecord:
-        return ClaimRecord._read(describe(self._unbooked.claim, decimals))
+        return read(ClaimRecord, describe(self._unbooked.claim, decimals))
 
     def extend(self, ttl_seconds: int) -> None:
         expires_at = datetime.now(UTC) + timedelta(seconds=ttl_seconds)

@@ -1,14 +1,34 @@
-"""What the server answers, typed. Fields that a newer server adds are ignored."""
+"""What the server answers, typed.
 
+A newer server may add fields, which are ignored, and values, so states and kinds are plain strings.
+"""
+
+from dataclasses import dataclass, fields
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated, Any, Self
+from functools import cache
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BeforeValidator, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from spendcap.errors import UnavailableError
 from spendcap.rules import claims
 from spendcap.rules.amounts import Decimals, Units, to_json
+
+T = TypeVar("T")
+
+_adapter = cache(TypeAdapter)
+
+
+def read(shape: type[T], answer: object) -> T:
+    """The answer as `shape`. What does not fit did not come from spendcap."""
+    try:
+        record: T = _adapter(shape).validate_python(answer)  # type: ignore[arg-type]
+    except ValidationError as error:
+        detail = f"the answer is not a spendcap {shape.__name__}. Is the URL right?"
+        raise UnavailableError(detail) from error
+    return record
 
 
 def read_amount(value: Any) -> Any:
@@ -19,23 +39,12 @@ def read_amount(value: Any) -> Any:
 Amount = Annotated[int | Decimal, BeforeValidator(read_amount)]
 
 
-class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    @classmethod
-    def _read(cls, answer: Any) -> Self:
-        try:
-            return cls.model_validate(answer)
-        except ValidationError as error:
-            detail = f"the answer is not a spendcap {cls.__name__}. Is the URL right?"
-            raise UnavailableError(detail) from error
-
-
-class ClaimRecord(_Record):
+@dataclass(frozen=True, kw_only=True)
+class ClaimRecord:
     """A claim as the server last described it."""
 
     id: str
-    state: claims.State
+    state: str
     granted: dict[str, Amount]
     settled: dict[str, Amount] | None
     overrun: dict[str, Amount]
@@ -53,14 +62,15 @@ def describe(claim: claims.Claim, decimals: Decimals) -> dict[str, Any]:
         return {meter: to_json(amount, decimals(meter)) for meter, amount in units.items()}
 
     return {
-        **{name: getattr(claim, name) for name in ClaimRecord.model_fields},
+        **{field.name: getattr(claim, field.name) for field in fields(ClaimRecord)},
         "granted": shown(claim.granted),
         "settled": claim.settled and shown(claim.settled),
         "overrun": shown(claim.overrun),
     }
 
 
-class BudgetLine(_Record):
+@dataclass(frozen=True, kw_only=True)
+class BudgetLine:
     """One cap in one window. On a `per` cap, `value` says whose counter it is."""
 
     name: str
@@ -77,10 +87,15 @@ class BudgetLine(_Record):
     source: str
     match: dict[str, str]
     per: str | None
-    value: str | None = None
+    value: str | None
 
 
-class Usage(_Record):
+class Budget(TypedDict):
+    caps: list[BudgetLine]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
     """One meter's sum for one interval and group. `estimated` is the part that is a guess."""
 
     start: datetime | None
@@ -90,7 +105,13 @@ class Usage(_Record):
     estimated: Amount
 
 
-class Job(_Record):
+class Progress(TypedDict):
+    done: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
     """A fetch, crawl or judge job as it now stands."""
 
     id: str
@@ -99,10 +120,17 @@ class Job(_Record):
     stop_reason: str | None
     detail: str | None
     truncated: bool
-    progress: dict[str, int | None]  # `done` and `total`
+    progress: Progress
     labels: dict[str, str]
     spent: dict[str, Amount]
 
     @property
     def finished(self) -> bool:
-        return self.state in ("succeeded", "failed", "cancelled")
+        return self.stop_reason is not None
+
+
+class Page(TypedDict):
+    """One part of a list."""
+
+    results: list[dict[str, Any]]
+    next: str | None

@@ -2,17 +2,11 @@
 
 import httpx2
 
-from spendcap.client._wire import encode, error_from, problem_from
+from spendcap.client._problems import error_from, problem_from
+from spendcap.client._wire import encode
 from spendcap.errors import SpendcapError
 
 _TYPE = "spendcap_refusal"
-
-
-class UnmeteredError(SpendcapError):
-    """The request may cost money that the transport cannot count, so it was not sent."""
-
-    status = 402
-    code = "unmetered"
 
 
 def refusing_response(error: SpendcapError) -> httpx2.Response:
@@ -40,6 +34,4 @@ def refusal(error: BaseException) -> SpendcapError | None:
     if not isinstance(body, dict) or body.get("type") != _TYPE:
         return refusal(error.__cause__) if error.__cause__ else None
     detail = body["message"].partition(": ")[2]
-    if body["code"] == UnmeteredError.code:
-        return UnmeteredError(detail)
-    return error_from({**body, "detail": detail}, body["retry_after"])
+    return error_from({**body, "detail": detail}, body["status"], body["retry_after"])

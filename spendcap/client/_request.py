@@ -7,8 +7,8 @@ from typing import Any
 
 import httpx2
 
-from spendcap.client._refusal import UnmeteredError
 from spendcap.client._wire import Json
+from spendcap.errors import UnmeteredError
 
 
 def read_body(request: httpx2.Request) -> Json:

@@ -6,17 +6,18 @@ from datetime import datetime
 from itertools import islice
 from typing import Any, Literal
 
-from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Meter
+from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
 from spendcap.client._claim import Claim
 from spendcap.client._labels import Labels
 from spendcap.client._ledger import Ledger
-from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
+from spendcap.client._records import Budget, BudgetLine, ClaimRecord, Job, Usage, read
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._transport import Inner, MeteringTransport
 from spendcap.client._wire import (
     AmountLike,
     Call,
     Json,
+    checked_amount,
     checked_amounts,
     create,
     encode,
@@ -54,7 +55,7 @@ class TenantBase:
         With `min_output_tokens`, a request's output limit is lowered to what the budget can
         still afford, but no further than that. `inner` does the sending.
         """
-        meter = Meter(
+        metering = Metering(
             ledger=self._ledger,
             provider=provider,
             default_output_tokens=default_output_tokens,
@@ -62,7 +63,7 @@ class TenantBase:
             estimate_input=estimate_input,
             allow_unmetered=allow_unmetered,
         )
-        return MeteringTransport(self._ledger.session, meter, inner)
+        return MeteringTransport(self._ledger.session, metering, inner)
 
     def spend_cap(self, *, model: str | None = None, provider: str | None = None) -> TenantSpendCap:
         """An object with `SpendCap`'s `claim()` and `settle(n)`, backed by the tenant's caps."""
@@ -132,9 +133,8 @@ class Tenant(TenantBase):
         self, *, at: datetime | None = None, labels: Labels | None = None
     ) -> list[BudgetLine]:
         """A line for each cap. `labels` picks whose counter a `per` cap shows."""
-        query = stated(at=moment(at)) | {f"label.{k}": v for k, v in (labels or {}).items()}
-        answer = self._connection.get(f"{self._path}/budget", query)
-        return [BudgetLine._read(line) for line in answer["caps"]]
+        query = stated(at=moment(at, "at")) | {f"label.{k}": v for k, v in (labels or {}).items()}
+        return read(Budget, self._connection.get(f"{self._path}/budget", query))["caps"]
 
     def usage(
         self,
@@ -148,7 +148,7 @@ class Tenant(TenantBase):
         """What was spent, summed by meter, `interval` and the labels in `group_by`."""
         query = usage_query(since, until, meter, interval, group_by)
         rows = self._connection.results(f"{self._path}/usage", query)
-        return [Usage._read(row) for row in rows]
+        return [read(Usage, row) for row in rows]
 
     def save(
         self,
@@ -184,7 +184,7 @@ class Tenant(TenantBase):
         """Create or replace the cap called `name`. Needs an admin key."""
         body = stated(
             meter=meter,
-            amount=amount,
+            amount=checked_amount(meter, amount, "amount"),
             period=period,
             mode=mode,
             match=match,
@@ -208,15 +208,15 @@ class Tenant(TenantBase):
         """Queue a job. `fields` are those of its kind, such as `urls` or `questions`."""
         body = self._ledger.labelled(stated(kind=kind, labels=labels, **fields))
         call = create(f"{self._path}/jobs", body, idempotency_key)
-        return Job._read(self._connection.send(call))
+        return read(Job, self._connection.send(call))
 
     def job(self, job_id: str) -> Job:
-        return Job._read(self._connection.get(self._job_path(job_id)))
+        return read(Job, self._connection.get(self._job_path(job_id)))
 
     def jobs(self, *, limit: int = 100) -> list[Job]:
         """The tenant's jobs, newest first."""
         found = islice(self._connection.results(f"{self._path}/jobs"), limit)
-        return [Job._read(job) for job in found]
+        return [read(Job, job) for job in found]
 
     def job_results(self, job_id: str) -> list[Json]:
         """The pages or judgements that the job has so far."""
@@ -224,7 +224,7 @@ class Tenant(TenantBase):
 
     def cancel_job(self, job_id: str) -> Job:
         call = post(f"{self._job_path(job_id)}/cancel", {})
-        return Job._read(self._connection.send(call))
+        return read(Job, self._connection.send(call))
 
     def wait_for_job(self, job_id: str, *, timeout: float = 600) -> Job:
         """The job once it has finished. After `timeout` seconds, `TimeoutError`; it runs on."""

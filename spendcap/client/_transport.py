@@ -7,7 +7,7 @@ from functools import partial
 
 import httpx2
 
-from spendcap.client._attempt import Attempt, Meter
+from spendcap.client._attempt import Attempt, Metering
 from spendcap.client._protocols import is_free
 from spendcap.client._refusal import refusing_response
 from spendcap.client._session import Session
@@ -25,9 +25,9 @@ class MeteringTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     It serves an `httpx2.Client` and an `httpx2.AsyncClient` alike.
     """
 
-    def __init__(self, session: Session, meter: Meter, inner: Inner | None) -> None:
+    def __init__(self, session: Session, metering: Metering, inner: Inner | None) -> None:
         self._session = session
-        self._meter = meter
+        self._metering = metering
         if inner is None:
             tls = httpx2.create_ssl_context()
             self._sync: Inner = httpx2.HTTPTransport(verify=tls, limits=_LIMITS)
@@ -42,7 +42,7 @@ class MeteringTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             return self._sync.handle_request(request)
         request.read()
         try:
-            attempt = self._meter.begin(request)
+            attempt = self._metering.begin(request)
         except SpendcapError as error:
             return refusing_response(error)
         with attempt.sending():
@@ -59,7 +59,7 @@ class MeteringTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
             return await self._async.handle_async_request(request)
         await request.aread()
         try:
-            begin = partial(self._meter.begin, request)
+            begin = partial(self._metering.begin, request)
             attempt = await self._session.in_thread(begin, undo=Attempt.give_back)
         except SpendcapError as error:
             return refusing_response(error)

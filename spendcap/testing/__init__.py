@@ -1,6 +1,6 @@
 """Fakes for your own tests, and for trying spendcap without an account. None needs Django."""
 
-from spendcap.testing.fake_judge import FakeJudge
-from spendcap.testing.fake_server import FakeServer
+from spendcap.testing._fake_judge import FakeJudge
+from spendcap.testing._fake_server import FakeServer
 
 __all__ = ["FakeJudge", "FakeServer"]

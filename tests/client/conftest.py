@@ -67,7 +67,7 @@ def wire(backend, fake, request):
         server = request.getfixturevalue("server")
         wire = Wire(server.url, server.admin_key, httpx2.HTTPTransport())
     else:
-        wire = Wire(f"http://{uuid.uuid4().hex}.invalid", "key", fake)
+        wire = Wire(f"http://{uuid.uuid4().hex}.invalid", "key", fake._transport)
     yield wire
     wire.down = False
     for client in wire.clients:

@@ -71,9 +71,9 @@ def test_a_task_cancelled_in_its_block_books_the_hold(tenant, acme):
 
 @pytest.mark.parametrize("through", ["claim", "transport"])
 def test_a_task_cancelled_while_claiming_holds_nothing(
-    through, tenant, acme, fake, slug, provider, monkeypatch
+    through, tenant, acme, fake, wire, slug, provider, monkeypatch
 ):
-    asked, answer, handle = threading.Event(), threading.Event(), fake.handle_request
+    asked, answer, handle = threading.Event(), threading.Event(), wire.inner.handle_request
 
     def slowly(request):
         asked.set()
@@ -93,7 +93,7 @@ def test_a_task_cancelled_while_claiming_holds_nothing(
         answer.set()
         await until(lambda: [claim.state for claim in fake.claims(slug)] == ["released"])
 
-    monkeypatch.setattr(fake, "handle_request", slowly)
+    monkeypatch.setattr(wire.inner, "handle_request", slowly)
     asyncio.run(main())
     assert (booked(acme), provider.bodies) == ({}, [])
 

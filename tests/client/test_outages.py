@@ -87,10 +87,11 @@ def test_an_answer_from_something_else_is_no_grant(acme, wire, status):
         acme.claim(usd=1)
 
 
-def test_json_from_something_else_is_no_grant(acme, wire):
+@pytest.mark.parametrize("call", ["claim", "spend", "budget", "usage", "jobs"])
+def test_json_from_something_else_is_no_answer(acme, wire, call):
     wire.faults.append(httpx2.Response(200, json={"hello": "world"}))
     with pytest.raises(errors.UnavailableError, match="Is the URL right"):
-        acme.claim(usd=1)
+        getattr(acme, call)()
 
 
 @on_both
@@ -210,6 +211,11 @@ def test_the_ceiling_prices_tokens_and_lets_nothing_pass_as_free(allowing, wire,
     assert booked(acme)["usd"] == claim.settled["usd"] == Decimal("0.01025")
 
 
+def test_with_allow_too_a_forced_spend_waits_for_one_try_only(allowing, wire, monkeypatch):
+    monkeypatch.setattr(_connection, "pause", lambda failures: pytest.fail("it tried again"))
+    assert allowing[1].spend(usd=5, force=True) is None
+
+
 def test_spend_cap_stops_at_the_ceiling(allowing, wire, acme):
     client, tenant = allowing
     spend_cap = tenant.spend_cap(model="gpt-4o")
@@ -255,37 +261,16 @@ def test_allow_books_past_the_cap_but_never_overrides_a_refusal(allowing, wire, 
     assert line(acme).spent == Decimal("0.5")
 
 
-@pytest.mark.parametrize(
-    ("options", "field"),
-    [
-        ({"url": "localhost:8000"}, "url"),
-        ({"url": "http://user:secret@localhost"}, "url"),
-        ({"key": ""}, "key"),
-        ({"key": None}, "key"),
-        ({"timeout": 0}, "timeout"),
-        ({"on_unavailable": "alow"}, "on_unavailable"),
-        ({"on_unavailable": "allow"}, "ceiling"),
-        ({"ceiling": {"usd": 1}}, "ceiling"),
-        ({"on_unavailable": "allow", "ceiling": {"usd": "lots"}}, "ceiling.usd"),
-    ],
-)
-def test_bad_settings_are_named(options, field, fake):
-    with pytest.raises(errors.InvalidError) as raised:
-        Client(**{"url": "http://127.0.0.1", "key": "k", "transport": fake, **options})
-    assert raised.value.field == field
-
-
-def test_a_pasted_url_and_key_work(wire, acme, slug):
-    with Client(f" {wire.url}/api/v1/\n", f"{wire.key}\n", transport=wire) as client:
-        assert line(client.tenant(slug)).cap == 10
-    assert wire.requests[-1].headers["Authorization"] == f"Bearer {wire.key}"
-
-
-@pytest.mark.parametrize("name", ["", "..", "a/../b"])
-def test_a_name_cannot_lead_to_another_route(client, acme, name):
-    for use in (client.tenant, acme.delete_cap, acme.job):
-        with pytest.raises(errors.InvalidError):
-            use(name)
+@on_both
+def test_allow_frees_the_ceiling_although_the_bookings_answer_is_lost(acme, wire, slug, caplog):
+    cap(acme, usd=0)
+    client = wire.client(on_unavailable="allow", ceiling={"usd": "1"}, retries=0)
+    wire.faults += [httpx2.ConnectError("down"), None, "lose"]  # away, refused, and then forced
+    client.tenant(slug).spend(usd=1)
+    assert client.flush()
+    assert (line(acme).spent, "Rejected" in caplog.text) == (1, False)
+    wire.down = True
+    client.tenant(slug).claim(usd=1).release()
 
 
 def test_every_page_is_read_from_the_configured_server(acme, wire):

@@ -31,6 +31,14 @@ def test_money_is_decimal_even_when_whole_and_counts_are_int(acme):
     assert claim.settled == {"attempts": 1, "usd": Decimal("0.000000001"), "bytes": 1000}
 
 
+def test_a_decimal_with_many_digits_is_rounded_up(acme):
+    tenth = Decimal.from_float(0.1)  # 55 decimals, and a little over a tenth
+    cap(acme, usd=tenth)
+    with acme.claim(usd=tenth) as claim:
+        claim.settle(usd=tenth)
+    assert line(acme).cap == line(acme).spent == Decimal("0.100000001")
+
+
 def test_a_refusal_carries_the_cap(acme):
     acme.set_cap("daily", meter="usd", amount="1", period="day")
     with pytest.raises(errors.BudgetExceededError) as raised:
@@ -39,6 +47,7 @@ def test_a_refusal_carries_the_cap(acme):
     assert (error.limit, error.cap, error.spent) == ("usd", 1, 0)
     assert error.requested == Decimal("1.01")
     assert (error.line["name"], error.line["remaining"]) == ("daily", Decimal(1))
+    assert error.line["resets_at"] - error.line["window_start"] == timedelta(days=1)
     assert 0 < error.retry_after <= 86400
 
 
@@ -83,8 +92,9 @@ def test_nonsense_is_refused_and_the_hold_stands(acme, nonsense):
 
 
 def test_a_typo_lifts_no_limit(acme, client):
-    with pytest.raises(errors.InvalidError, match="uds"):
+    with pytest.raises(errors.InvalidError) as raised:
         acme.claim(uds="100")
+    assert (raised.value.field, raised.value.reason) == ("amounts.uds", "unknown meter 'uds'")
     with pytest.raises(errors.NotFoundError):
         client.tenant("nobody").claim(usd=1)
 

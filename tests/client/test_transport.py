@@ -12,7 +12,7 @@ import pytest
 import typesafe_sdk
 
 from spendcap import errors
-from spendcap.client import UnmeteredError, labels, refusal
+from spendcap.client import labels, refusal
 from tests.client.calls import CALLS, ask_judge, judge_sdk, listed_cost
 from tests.client.conftest import booked, cap, estimated, line, on_both
 from tests.client.providers import CLAUDE, GPT, HELLO, WORDS
@@ -244,7 +244,7 @@ UNMETERED = {
 @pytest.mark.parametrize("cause", UNMETERED)
 def test_a_paid_request_that_cannot_be_metered_needs_leave(cause, acme, transport, provider):
     error = refused(lambda: UNMETERED[cause](provider.openai(transport)))
-    assert (type(error), provider.bodies) == (UnmeteredError, [])
+    assert (type(error), provider.bodies) == (errors.UnmeteredError, [])
     assert cause in error.detail
 
     with acme.transport(allow_unmetered=True) as allowing:

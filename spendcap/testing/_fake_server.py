@@ -12,8 +12,9 @@ from typing import Any
 import httpx2
 
 from spendcap.client import AsyncClient, ClaimRecord, Client
-from spendcap.client._records import describe
-from spendcap.client._wire import Json, encode, problem_from
+from spendcap.client._problems import problem_from
+from spendcap.client._records import describe, read
+from spendcap.client._wire import Json, encode
 from spendcap.errors import NotFoundError, SpendcapError
 from spendcap.rules import bodies
 from spendcap.rules.amounts import BUILT_IN_METERS, to_json
@@ -24,7 +25,7 @@ from spendcap.rules.windows import Calendar, Period
 from spendcap.testing._fake_tenant import FakeTenant
 
 
-class FakeServer(httpx2.BaseTransport):
+class FakeServer:
     """Serves tenants, caps, claims, spends, budgets and usage to the clients that it makes.
 
     `meters` adds meters, each with its decimals. While `down` is true, it cannot be reached.
@@ -38,13 +39,14 @@ class FakeServer(httpx2.BaseTransport):
         self._tenants: dict[str, FakeTenant] = {}
         self._ahead = timedelta()
         self._lock = threading.Lock()
+        self._transport = httpx2.MockTransport(self._handle)
 
     def client(self, **options: Any) -> Client:
         """A real `Client`, with an admin's rights. `options` are its own."""
-        return Client(self._url, "fake-key", transport=self, **options)
+        return Client(self._url, "fake-key", transport=self._transport, **options)
 
     def async_client(self, **options: Any) -> AsyncClient:
-        return AsyncClient(self._url, "fake-key", transport=self, **options)
+        return AsyncClient(self._url, "fake-key", transport=self._transport, **options)
 
     def advance(self, seconds: float) -> None:
         """Move the server's clock on, so that holds expire and windows reset."""
@@ -55,9 +57,9 @@ class FakeServer(httpx2.BaseTransport):
         with self._lock:
             self._tick()
             found = self._tenant(tenant).claims.values()
-            return [ClaimRecord._read(describe(one, self._decimals)) for one in found]
+            return [read(ClaimRecord, describe(one, self._decimals)) for one in found]
 
-    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+    def _handle(self, request: httpx2.Request) -> httpx2.Response:
         if self.down:
             raise httpx2.ConnectError("the fake server is down")
         try:
