@@ -18,6 +18,7 @@ from typing import Any
 from uuid import uuid4
 
 import django
+from msgspec.structs import asdict
 
 DAYS = 30
 UNFOLDED_CALLS = 100
@@ -44,23 +45,21 @@ def calls(ids: list[int], count: int, now: datetime) -> Iterator[tuple[int, date
 def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
     from spendcap import models
     from spendcap.rules.claims import Booked, Claim
-    from spendcap.rules.stored import claim_to_row
+    from spendcap.services.database import Database
     from spendcap.services.locks import transaction
-    from spendcap.services.sql import Database
 
     database, claims, entries, refusals = Database(), [], [], {}
     for number, (tenant_id, moment, labels, amounts) in enumerate(some):
         booked = {meter: Booked(amount) for meter, amount in amounts.items()}
         claim = Claim(uuid4().hex, amounts, labels, moment, moment, state="settled", booked=booked)
-        at, whose = database.store_time(moment), {"tenant_id": tenant_id, "labels": labels}
-        claims.append({**claim_to_row(claim), **whose, "created_at": at, "expires_at": at})
-        entry = {**whose, "claim_id": claim.id, "kind": "spend", "at": at, "booked_at": at}
-        entry |= {"estimated": False, "priced_as": ""}
-        entries += [{**entry, "meter": meter, "amount": each} for meter, each in amounts.items()]
+        whose = {"tenant_id": tenant_id, "labels": labels}
+        claims.append({**asdict(claim), **whose})
+        entry = {**whose, "claim_id": claim.id, "kind": "spend", "at": moment, "booked_at": moment}
+        entries += [{**entry, "meter": meter, **asdict(part)} for meter, part in booked.items()]
         if number % 50 == 0:
             texts = dict.fromkeys(["source", "cap_name", "value", "meter", "detail"], "")
             refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, **texts}
-            refusals[number] = {**whose, **refusal, "minute": at, "last_at": at}
+            refusals[number] = {**whose, **refusal, "minute": moment, "last_at": moment}
     with transaction():
         database.write(
             {models.Claim: claims, models.Entry: entries, models.Refusal: [*refusals.values()]}

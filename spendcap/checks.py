@@ -20,6 +20,9 @@ def ledger_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         found.append(checks.Error(message, id="spendcap.E001"))
     if not settings.USE_TZ:
         found.append(checks.Error("spendcap needs USE_TZ = True.", id="spendcap.E002"))
+    if connection.vendor == "sqlite" and connection.settings_dict["TIME_ZONE"] not in (None, "UTC"):
+        message = "spendcap needs SQLite to store times in UTC: remove the database's TIME_ZONE."
+        found.append(checks.Error(message, id="spendcap.E003"))
     mode = (options.get("transaction_mode") or "").upper()
     if connection.vendor == "sqlite" and mode not in ("IMMEDIATE", "EXCLUSIVE"):
         found.append(

@@ -2,18 +2,18 @@ from typing import Literal, get_args
 
 from django.db import models
 from django.db.models import Q
+from msgspec import convert
 
 from spendcap.models.base import Idempotent, choices, once_per_key, rule
 from spendcap.models.tenants import Tenant
 from spendcap.rules import claims as rules
-from spendcap.rules.stored import claim_from_row
 
 STATES = get_args(rules.State)
 EntryKind = Literal["settle", "spend", "expiry", "release", "adjustment"]
 
 
 class Claim(Idempotent):
-    """A hold on estimated amounts. `rules.stored` gives the form of its JSON columns.
+    """A hold on estimated amounts. `rules.claims` gives the form of its JSON columns.
 
     With an idempotency key, the id is a hash of the tenant and that key. The primary key then
     keeps the key unique, and finds a replay, with no second index to write.
@@ -29,7 +29,7 @@ class Claim(Idempotent):
     provider = models.CharField(max_length=200, blank=True)
     price = models.JSONField(null=True)
     stated = models.JSONField(null=True)
-    booked = models.JSONField(null=True)
+    booked = models.JSONField()
     estimated = models.BooleanField()
     unpriced = models.BooleanField()
     overran = models.BooleanField()
@@ -61,7 +61,8 @@ class Claim(Idempotent):
         return str(self.id)
 
     def as_rule(self) -> rules.Claim:
-        return claim_from_row(vars(self), self.id.hex, self.created_at, self.expires_at)
+        row = {**vars(self), "id": self.id.hex}
+        return convert([row[name] for name in rules.Claim.__struct_fields__], rules.Claim)
 
 
 class Adjustment(Idempotent):

@@ -1,9 +1,10 @@
 """Caps, and the budget line that says where one of them stands."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
 
 from spendcap.rules.amounts import Labels
 from spendcap.rules.windows import LIFETIME, Calendar, Window
@@ -15,15 +16,14 @@ Mode = Literal["enforce", "shadow"]
 SHARED = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Cap:
+class Cap(Struct, frozen=True, array_like=True):
     name: str
     meter: str
     amount: int
     period: str
     source: Source = "tenant"
     mode: str = "enforce"
-    match: Labels = field(default_factory=dict)
+    match: Labels = {}
     per: str = ""
     alert_at: tuple[int, ...] = ()
     id: int = 0
@@ -63,7 +63,7 @@ def topped_up(cap: Cap, value: str, top_ups: Iterable[TopUp]) -> int:
     return sum(up.amount for up in top_ups if up[:4] == (cap.name, cap.meter, cap.per, value))
 
 
-class Line(NamedTuple):
+class Line(Struct, frozen=True):
     """One cap's counter for one `per` value and window."""
 
     cap: Cap

@@ -1,8 +1,14 @@
-"""The life of a claim. Each function returns the claim as it stands afterwards."""
+"""The life of a claim. Each function returns the claim as it stands afterwards.
+
+A claim is stored field by field, with these classes as JSON, so their names must not change.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spendcap.errors import ClaimClosedError, InvalidError
 from spendcap.rules.amounts import ATTEMPTS, INPUT_TOKENS, OUTPUT_TOKENS, USD, Labels, Units
@@ -15,7 +21,7 @@ T = TypeVar("T")
 TOKENS = (INPUT_TOKENS, OUTPUT_TOKENS)
 
 
-class Statement(NamedTuple):
+class Statement(Struct, frozen=True, omit_defaults=True):
     """What one settle says, or all of a claim's settles together."""
 
     amounts: Units = {}
@@ -25,13 +31,13 @@ class Statement(NamedTuple):
     cache_write_tokens: int | None = None
 
 
-class Booked(NamedTuple):
+class Booked(Struct, frozen=True, omit_defaults=True):
     amount: int
     estimated: bool = False
     priced_as: str = ""
 
 
-class Claim(NamedTuple):
+class Claim(Struct, frozen=True, array_like=True):
     id: str  # 32 hex digits
     granted: Units
     labels: Labels
@@ -48,6 +54,7 @@ class Claim(NamedTuple):
     booked: Mapping[str, Booked] = {}
     estimated: bool = False
     unpriced: bool = False  # it booked tokens with no price, under a `usd` cap
+    overran: bool = False  # it booked more than it held
     given_back: bool = False  # its hold was freed without being booked
 
     @property
@@ -60,10 +67,14 @@ class Claim(NamedTuple):
 
     @property
     def overrun(self) -> Units:
+        return self.excess(self.booked) if self.overran else {}
+
+    def excess(self, booked: Mapping[str, Booked]) -> Units:
+        """How far a booking passes the hold."""
         hold = {} if self.given_back else self.granted
         return {
             meter: part.amount - hold.get(meter, 0)
-            for meter, part in self.booked.items()
+            for meter, part in booked.items()
             if part.amount > hold.get(meter, 0)
         }
 
@@ -85,13 +96,15 @@ def settle(claim: Claim, says: Statement, price: Price | None, *, usd_capped: bo
         booked[USD] = _price_tokens(booked, stated, price)
     unpriced = needs_price and not price and usd_capped and any(map(stated.amounts.get, TOKENS))
     says_nothing = not stated.amounts and not stated.failed
-    return claim._replace(
+    return replace(
+        claim,
         state="settled",
         stated=stated,
         price=price,
         booked=booked,
         estimated=says_nothing or unpriced or any(part.estimated for part in booked.values()),
         unpriced=unpriced,
+        overran=bool(claim.excess(booked)),
     )
 
 
@@ -139,21 +152,21 @@ def check_cache(stated: Statement) -> None:
 def release(claim: Claim) -> Claim:
     if claim.state == "settled":
         raise ClaimClosedError("the claim is settled, and cannot be released")
-    return claim._replace(state="released", booked={}, estimated=False, given_back=True)
+    return replace(claim, state="released", booked={}, estimated=False, given_back=True)
 
 
 def extend(claim: Claim, expires_at: datetime) -> Claim:
     if claim.state != "held":
         raise ClaimClosedError(f"the claim is {claim.state}, and cannot be extended")
-    return claim._replace(expires_at=expires_at)
+    return replace(claim, expires_at=expires_at)
 
 
 def expire(claim: Claim) -> Claim:
     if claim.on_expiry == "release":
-        return claim._replace(state="expired", given_back=True)
+        return replace(claim, state="expired", given_back=True)
     # A caller that vanished may well have spent.
     booked = {meter: Booked(amount, estimated=True) for meter, amount in claim.granted.items()}
-    return claim._replace(state="expired", booked=booked, estimated=True)
+    return replace(claim, state="expired", booked=booked, estimated=True)
 
 
 def differences(
@@ -167,8 +180,8 @@ def differences(
     entries = []
     for meter, old in before.items():
         new = after.get(meter)
-        if new and old[1:] == new[1:]:
-            after = {**after, meter: new._replace(amount=new.amount - old.amount)}
+        if new and (old.estimated, old.priced_as) == (new.estimated, new.priced_as):
+            after = {**after, meter: replace(new, amount=new.amount - old.amount)}
         else:
-            entries.append((meter, old._replace(amount=-old.amount)))
+            entries.append((meter, replace(old, amount=-old.amount)))
     return [each for each in (*entries, *after.items()) if each[1].amount]

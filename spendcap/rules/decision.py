@@ -1,13 +1,14 @@
 """The decision: how much of a claim its caps allow."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from spendcap.rules.amounts import ATTEMPTS, OUTPUT_TOKENS, USD, Units, divide_up
 from spendcap.rules.caps import Line
 
 
-class Ask(NamedTuple):
+class Ask(Struct, frozen=True):
     amounts: Units
     minimum: Units = {}
     # The claim stated no amounts, so it names every meter, at 0.
@@ -26,12 +27,12 @@ class Ask(NamedTuple):
         return self.minimum.get(meter, self.amounts.get(meter, 0))
 
 
-class Grant(NamedTuple):
+class Grant(Struct, frozen=True):
     amounts: Units
     would_refuse: Sequence[Line] = ()  # shadow caps
 
 
-class Refusal(NamedTuple):
+class Refusal(Struct, frozen=True):
     line: Line
     unknown_price: bool = False
 

@@ -4,7 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spendcap.errors import InvalidError
 from spendcap.rules import limits
@@ -29,7 +32,7 @@ Prices = Callable[[str, str | None], Price | None]
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
 
-class Open(NamedTuple):
+class Open(Struct, frozen=True):
     """A claim or, with `spend`, a claim that is settled at once."""
 
     id: str
@@ -70,20 +73,20 @@ class Open(NamedTuple):
         stated = dict(granted)
         if self.ask.priced and not stated.keys().isdisjoint(TOKENS):
             del stated[USD]  # so that the entry says which model priced it
-        return self.spend._replace(amounts=stated)
+        return replace(self.spend, amounts=stated)
 
 
-class Settle(NamedTuple):
+class Settle(Struct, frozen=True):
     id: str
     says: Statement
     price: Price | None
 
 
-class Release(NamedTuple):
+class Release(Struct, frozen=True):
     id: str
 
 
-class Extend(NamedTuple):
+class Extend(Struct, frozen=True):
     id: str
     ttl_seconds: int
 

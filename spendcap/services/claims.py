@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from spendcap.errors import (
     IdempotencyConflictError,
@@ -23,7 +24,7 @@ from spendcap.services.locks import lock_tenant
 EXPIRIES_BEFORE_REFUSING = 100
 
 
-class Done(NamedTuple):
+class Done(Struct, frozen=True):
     claim: Claim
     replayed: bool = False
 

@@ -9,7 +9,6 @@ from spendcap.reports import records
 from spendcap.rules.amounts import Labels, all_to_units, to_units
 from spendcap.rules.bodies import AdjustmentBody, TopUpBody
 from spendcap.rules.caps import Cap, Line
-from spendcap.rules.claims import Booked
 from spendcap.rules.fields import check
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.operations import with_model
@@ -91,8 +90,7 @@ def adjust(
     """Append signed entries, past any cap. Also says if the adjustment is new."""
     fields = check(AdjustmentBody, body)
     amounts = all_to_units(fields["amounts"], decimals, field="amounts", signed=True)
-    entries = [(meter, Booked(amount)) for meter, amount in amounts.items() if amount]
-    if not entries:
+    if not any(amounts.values()):
         raise InvalidError("needs an amount other than 0", field="amounts")
     stamp = idempotency.stamp(idempotency_key, {**fields, "amounts": amounts})
     labels = with_model(fields.get("labels", {}))
@@ -113,7 +111,7 @@ def adjust(
             created_at=book.now,
             **stamp,
         )
-        book.post(entries, {"kind": "adjustment", "adjustment_id": made.pk}, labels, at, {})
+        book.adjust(made)
         book.write()
         audit.record(actor, "adjustment", tenant, None, records.adjustment(made), tenant=tenant)
     return made, True

@@ -1,23 +1,24 @@
 """A locked tenant's counters, in memory: loaded or built, moved, and handed over to be written."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 
 from spendcap.errors import InvalidError
 from spendcap.models import Counter
 from spendcap.reports.sums import Sums, window_sums
-from spendcap.rules.amounts import Labels
+from spendcap.rules.amounts import Labels, Units
 from spendcap.rules.caps import SHARED, Cap, Line, TopUp, topped_up
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import LIFETIME, Window
+from spendcap.services.database import Database, as_json
 from spendcap.services.locks import LockedTenant
-from spendcap.services.sql import ANYTHING_SINCE, DELETE_COUNTERS, Database, Row, as_json
+from spendcap.services.rows import CounterRow
+from spendcap.services.sql import ANYTHING_SINCE, DELETE_COUNTERS
 
 # A million dollars. An amount this large is checked against the tenant's whole ledger.
 _HUGE = 10**15
 
 Key = tuple[int, str]  # a cap's id and a `per` value
-Changes = Mapping[str, tuple[int, int]]  # of spent and held, by meter
 
 
 class Counters:
@@ -28,7 +29,7 @@ class Counters:
         now: datetime,
         caps: list[Cap],
         top_ups: list[TopUp],
-        shared_rows: list[Row],
+        shared_rows: list[CounterRow],
     ) -> None:
         self.caps = caps
         self._database, self._tenant, self._top_ups = database, tenant, top_ups
@@ -37,12 +38,12 @@ class Counters:
         self._loaded: dict[Key, Line] = {}  # how each line that moved stood at first
         self._totals: dict[str, int] = {}
         self._last: tuple[Labels, datetime | None, list[Key]] = {}, None, []
-        stored = {row["cap_id"]: row for row in shared_rows}
+        stored = {row.cap_id: row for row in shared_rows}
         for cap in caps:
             row = stored.get(cap.id)
-            if row and (window := self._window_of(row)).covers(now):
+            if row and (window := Window(row.window_start, row.window_end)).covers(now):
                 self._windows[cap.id] = window
-                self._keep(cap, SHARED, row["spent"], row["held"])
+                self._keep(cap, SHARED, row.spent, row.held)
             else:
                 self._build(cap, cap.window(tenant.calendar, now))
 
@@ -54,8 +55,8 @@ class Counters:
         if not wanted:
             return
         values = as_json({value for _, value in wanted})
-        _, [rows] = self._database.read(("per_counters",), tenant=self._tenant.id, values=values)
-        stored = {(row["cap_id"], row["value"]): (row["spent"], row["held"]) for row in rows}
+        _, rows = self._database.read(("per_counters",), tenant=self._tenant.id, values=values)
+        stored = {(row.cap_id, row.value): (row.spent, row.held) for row in rows}
         for key, cap in wanted.items():
             self._keep(cap, key[1], *stored.get(key, Sums()))
 
@@ -63,18 +64,20 @@ class Counters:
         """The lines that count what is spent under these labels at this time."""
         return [self._lines[key] for key in self._keys(labels, at)]
 
-    def move(self, labels: Labels, at: datetime, changes: Changes) -> Iterable[Line]:
-        """Apply each meter's change, to every line or to none. Returns the lines that moved."""
+    def move(self, labels: Labels, at: datetime, spent: Units, held: Units) -> Iterable[Line]:
+        """Add these to every line or to none. Returns the lines that moved."""
         moved = {}
         for key in self._keys(labels, at):
             line = self._lines[key]
-            if change := changes.get(line.cap.meter):
+            meter = line.cap.meter
+            more_spent, more_held = spent.get(meter, 0), held.get(meter, 0)
+            if more_spent or more_held:
                 self._loaded.setdefault(key, line)
-                moved[key] = line = line.moved(*change)
-                _check_sum(line.cap.meter, line.spent, line.held)
-        for spent, held in changes.values():
-            if abs(spent) > _HUGE or abs(held) > _HUGE:
-                self._check_totals(changes)
+                moved[key] = line = line.moved(more_spent, more_held)
+                _check_sum(meter, line.spent, line.held)
+        for amount in (*spent.values(), *held.values()):
+            if abs(amount) > _HUGE:
+                self._check_totals(spent, held)
                 break
         self._lines.update(moved)
         return moved.values()
@@ -83,7 +86,7 @@ class Counters:
         """Each line that moved, as it was loaded and as it stands."""
         return [(before, self._lines[key]) for key, before in self._loaded.items()]
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[CounterRow]:
         return [self._row(line) for _, line in self.moved()]
 
     def _keys(self, labels: Labels, at: datetime) -> list[Key]:
@@ -96,7 +99,7 @@ class Counters:
     def _build(self, cap: Cap, window: Window) -> None:
         """Count what the window has already seen, for every `per` value at once."""
         database, sums = self._database, {SHARED: Sums()}
-        since = {"tenant": self._tenant.id, "start": database.store_time(window.start)}
+        since = {"tenant": self._tenant.id, "start": window.start}
         # A window that has just begun is empty, and asking costs a tenth of summing.
         if cap.source == "platform" or database.one(ANYTHING_SINCE, since)[0]:
             sums = window_sums(self._tenant.id, cap, window)
@@ -112,36 +115,26 @@ class Counters:
         extra = topped_up(cap, value, self._top_ups) if self._top_ups else 0
         self._lines[cap.id, value] = Line(cap, self._windows[cap.id], value, spent, held, extra)
 
-    def _check_totals(self, changes: Changes) -> None:
+    def _check_totals(self, spent: Units, held: Units) -> None:
         """Keep a meter that has no cap yet from growing past what a counter could hold."""
         totals = {}
-        for meter, (spent, held) in changes.items():
+        for meter in {**spent, **held}:
+            more_spent = spent.get(meter, 0)
             if meter not in self._totals:
                 everything = Cap("", meter, 0, "lifetime")
                 self._totals[meter] = sum(
                     window_sums(self._tenant.id, everything, LIFETIME)[SHARED]
                 )
-            totals[meter] = self._totals[meter] + spent + held
-            _check_sum(meter, spent, totals[meter] - spent)
+            totals[meter] = self._totals[meter] + more_spent + held.get(meter, 0)
+            _check_sum(meter, more_spent, totals[meter] - more_spent)
         self._totals.update(totals)
 
     def _owner(self, cap: Cap) -> int | None:
         return None if cap.source == "platform" else self._tenant.id
 
-    def _window_of(self, row: Row) -> Window:
-        load = self._database.load_time
-        return Window(load(row["window_start"]), load(row["window_end"]))
-
-    def _row(self, line: Line) -> Row:
-        return {
-            "tenant_id": self._owner(line.cap),
-            "cap_id": line.cap.id,
-            "value": line.value,
-            "window_start": self._database.store_time(line.window.start),
-            "window_end": self._database.store_time(line.window.end),
-            "spent": line.spent,
-            "held": line.held,
-        }
+    def _row(self, line: Line) -> CounterRow:
+        owner = self._owner(line.cap)
+        return CounterRow(owner, line.cap.id, line.value, *line.window, line.spent, line.held)
 
 
 def _check_sum(meter: str, spent: int, held: int) -> None:

@@ -8,17 +8,17 @@ from spendcap.models import Refusal
 from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import SHARED, Line
 from spendcap.rules.limits import MAX_UNITS
-from spendcap.services.sql import Database, Row
+from spendcap.services.database import Row
 
 # Past this many rows for a tenant and minute, `per` values share one row and raise no alert.
 MAX_REFUSAL_ROWS = 100
 
 
 class Events:
-    def __init__(self, database: Database, tenant_id: int, now: datetime) -> None:
+    def __init__(self, tenant_id: int, now: datetime) -> None:
         self.refusals: dict[tuple[Any, ...], Row] = {}
         self.alerts: dict[tuple[Any, ...], Row] = {}
-        self._store, self._tenant_id, self._now = database.store_time, tenant_id, now
+        self._tenant_id, self._now = tenant_id, now
         self._named: set[tuple[str, str]] | None = None
 
     def refused(
@@ -41,12 +41,12 @@ class Events:
             **cause,
             **({**_figures(line), "held": line.held} if line else {"meter": ""}),
             "tenant_id": self._tenant_id,
-            "minute": self._store(self._minute),
+            "minute": self._minute,
             "requested": requested,
             "labels": labels,
             "detail": error.detail,
             "count": self.refusals.get(key, {"count": 0})["count"] + 1,
-            "last_at": self._store(self._now),
+            "last_at": self._now,
         }
         over_cap = error.code == "budget_exceeded" and not cause["shadow"]
         if line and over_cap and value == line.value:
@@ -72,9 +72,9 @@ class Events:
             "cap_name": line.cap.name,
             "period": line.cap.period,
             "value": line.value,
-            "window_start": self._store(line.window.start),
-            "window_end": self._store(line.window.end),
-            "created_at": self._store(self._now),
+            "window_start": line.window.start,
+            "window_end": line.window.end,
+            "created_at": self._now,
         }
 
     @property

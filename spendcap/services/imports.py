@@ -21,7 +21,8 @@ from spendcap.reports.changes import Change
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.cap_files import Errors, Stated, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
-from spendcap.services import audit, sql, stale_counters
+from spendcap.services import audit, stale_counters
+from spendcap.services.database import Database, Row
 from spendcap.services.locks import lock_tenants, reaching_database
 
 M = TypeVar("M", bound=Model)
@@ -91,8 +92,8 @@ class _Draft:
         )
         for tenant, _, cap in self._caps:
             cap.tenant_id = tenant.pk  # a new tenant has had none until now
-        database = sql.Database()
-        now = database.store_time(timezone.now())
+        database = Database()
+        now = timezone.now()
         events = (
             audit.event(actor, each.kind, each.subject, each.before, each.after, tenant=each.tenant)
             for each in self.changes
@@ -149,6 +150,6 @@ def _with(row: M, fields: Mapping[str, Any]) -> M:
     return changed
 
 
-def _row(instance: Model, **columns: object) -> sql.Row:
+def _row(instance: Model, **columns: object) -> Row:
     own = {field.column: getattr(instance, field.attname) for field in instance._meta.fields}
     return own | columns

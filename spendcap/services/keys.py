@@ -13,6 +13,7 @@ from spendcap.reports import records
 from spendcap.rules.bodies import KeyBody, Role
 from spendcap.rules.fields import check
 from spendcap.services import audit, idempotency, sql
+from spendcap.services.database import Database
 from spendcap.services.locks import transaction
 
 # Noting every use would add a write to every request.
@@ -32,12 +33,8 @@ class Caller(NamedTuple):
 
 def authenticate(secret: str) -> Caller:
     """Asks the database every time, so that a revocation takes effect at once."""
-    database, now = sql.Database(), timezone.now()
-    params = {
-        "digest": _digest(secret),
-        "now": database.store_time(now),
-        "lately": database.store_time(now - LAST_USE_PRECISION),
-    }
+    database, now = Database(), timezone.now()
+    params = {"digest": _digest(secret), "now": now, "lately": now - LAST_USE_PRECISION}
     row = database.one(sql.FIND_KEY, params)
     if row is None:
         raise NotAuthenticatedError("the API key is unknown or revoked")
@@ -45,7 +42,7 @@ def authenticate(secret: str) -> Caller:
     if expired:
         raise NotAuthenticatedError("the API key has expired")
     if not used_lately:
-        ApiKey.objects.filter(pk=caller[0]).update(last_used_at=now)
+        database.run(sql.NOTE_KEY_USE, {"id": caller[0], "now": now})
     return Caller(*caller)
 
 

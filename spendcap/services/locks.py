@@ -26,6 +26,7 @@ from spendcap.models.caps import PLATFORM
 from spendcap.rules.fields import SLUG
 from spendcap.rules.windows import Calendar
 from spendcap.services import sql
+from spendcap.services.database import Database
 
 DATABASE_DOWN = (OperationalError, InterfaceError)
 
@@ -86,10 +87,10 @@ def transaction() -> Iterator[None]:
 def lock_tenant(slug: str) -> Iterator[LockedTenant]:
     """A transaction in which nobody else writes to this tenant, nor to plan or platform caps."""
     with transaction():
-        database = sql.Database()
+        database = Database()
         query = _tenant_query(database.postgres, hurried=slug in _stuck)
         try:
-            row = database.one(query, [slug]) if _is_slug(slug) else None
+            row = database.one(query, {"slug": slug}) if _is_slug(slug) else None
         except OperationalError as error:
             if _timed_out(error):
                 _stuck.add(slug)
@@ -112,7 +113,8 @@ def _tenant_query(postgres: bool, *, hurried: bool) -> str:
     shared_lock = sql.HURRIED_SHARED_LOCK if hurried else sql.SHARED_LOCK
     riders = [RawSQL(rider, ()) for rider in (shared_lock, sql.ISOLATION) if postgres]
     tenants = Tenant.objects.select_for_update(no_key=True).filter(slug=Value("")).order_by()
-    return tenants.values_list(*LockedTenant._fields, *riders).query.sql_with_params()[0]
+    statement, _ = tenants.values_list(*LockedTenant._fields, *riders).query.sql_with_params()
+    return statement % "%(slug)s"
 
 
 def lock_platform() -> None:
@@ -127,7 +129,7 @@ def lock_shared_caps(*, exclusive: bool) -> Iterator[None]:
     The exclusive lock shuts out every tenant, even one that is created meanwhile.
     """
     with transaction():
-        database = sql.Database()
+        database = Database()
         if database.postgres:
             database.one(f"SELECT {sql.EXCLUSIVE_LOCK if exclusive else sql.SHARED_LOCK}")
         yield
@@ -149,7 +151,7 @@ def lock_deliveries() -> Iterator[None]:
     No claim takes this lock, and its holder takes none of the others.
     """
     with transaction():
-        database = sql.Database()
+        database = Database()
         if database.postgres:
             database.one(f"SELECT {sql.DELIVERIES_LOCK}")
         yield

@@ -12,12 +12,13 @@ from spendcap.rules.bodies import PriceBody
 from spendcap.rules.fields import LabelValue, check
 from spendcap.rules.prices import Price, Rates, listed_price, model_name
 from spendcap.services import audit, sql
+from spendcap.services.database import Database
 from spendcap.services.locks import transaction
 
 
 def price_of(model: str, provider: str | None) -> Price | None:
     names = {"given": model.lower(), "listed": model_name(model, provider)}
-    own = sql.Database().one(sql.FIND_PRICE, {**names, "provider": (provider or "").lower()})
+    own = Database().one(sql.FIND_PRICE, {**names, "provider": (provider or "").lower()})
     if own:
         return Price(own[0], (Rates(*own[1:]),))
     return listed_price(model, provider, timezone.now())

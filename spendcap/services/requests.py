@@ -13,6 +13,7 @@ from spendcap.rules.fields import IdempotencyKey, check
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
 from spendcap.rules.prices import Price
 from spendcap.services import claims, sql
+from spendcap.services.database import Database
 from spendcap.services.prices import price_of
 
 _is_hex_id = re.compile("[0-9a-f]{32}").fullmatch
@@ -38,7 +39,7 @@ class Reader:
         checked, hex_id = check(bodies.SettleBody, body), read_claim_id(claim_id)
         if checked.get("model") and not checked.get("provider"):
             # A claim's provider never changes, so it can be read without the lock.
-            row = sql.Database().one(sql.FIND_PROVIDER, {"id": hex_id})
+            row = Database().one(sql.FIND_PROVIDER, {"id": hex_id})
             checked["provider"] = (row and row[0]) or None
         return operations.read_settle(hex_id, checked, decimals, self._price)
 

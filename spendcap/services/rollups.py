@@ -28,6 +28,7 @@ from spendcap.reports.streaming import stream
 from spendcap.reports.usage import MODEL
 from spendcap.rules.windows import Calendar
 from spendcap.services import sql
+from spendcap.services.database import Database, Row
 from spendcap.services.locks import transaction
 
 ENTRIES_PER_COMMIT = 2000
@@ -57,7 +58,7 @@ def fold(*, seconds: float = inf) -> None:
         with transaction():
             if not Watermark.objects.filter(entry_id=folded).update(entry_id=last):
                 return  # another worker got there first
-            sql.Database().write({Rollup: rows})
+            Database().write({Rollup: rows})
         folded = last
         if time.monotonic() > deadline:
             return
@@ -69,7 +70,7 @@ def _writers_finish() -> bool:
     Ids are taken before the commit, so a lower id can appear after a higher one, and a watermark
     that had passed it would lose it for good. SQLite has one writer, and so no such gap.
     """
-    database = sql.Database()
+    database = Database()
     if not database.postgres:
         return True
     deadline = time.monotonic() + WAIT_FOR_WRITERS_SECONDS
@@ -152,6 +153,6 @@ def _add(sums: Sums, keys: Iterable[Key], spend: Spend) -> None:
         sums[key] = sums[key].plus(spend)
 
 
-def _row(key: Key, spend: Spend) -> sql.Row:
+def _row(key: Key, spend: Spend) -> Row:
     halves = (*divmod(spend.amount, HALF), *divmod(spend.estimated, HALF))
     return dict(zip((*_KEY, *HALVES), (*key, *halves), strict=True))

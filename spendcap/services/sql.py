@@ -4,21 +4,17 @@ Under the lock there is one read and one write. Rows travel as JSON both ways, s
 statement does not depend on their number and PostgreSQL can keep it prepared.
 """
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import cache
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
-from django.db.models import CharField, Field, JSONField, Model
-from django.utils import timezone
-from msgspec import json
-from psycopg import Cursor
+from django.db.models import CharField, DateTimeField, Field, JSONField, Model, UUIDField
 
 from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
 from spendcap.models.rollups import HALVES
+from spendcap.rules import caps, claims
+from spendcap.services.rows import CounterRow, ExpiryRow
 
-Row = dict[str, Any]
 Table = type[Model]
 
 _LOCK_KEY = int.from_bytes(b"spendcap")
@@ -41,19 +37,24 @@ ISOLATION = "current_setting('transaction_isolation')"
 
 _COUNTERS = "COALESCE(tenant_id, 0) IN (%(tenant)s, 0)"
 _HELD = "tenant_id = %(tenant)s AND state = 'held'"
-# name: (table, condition). {now} is the clock; {ids} and {values} are lists.
-_READS: dict[str, tuple[Table, str]] = {
-    "caps": (
-        Cap,
-        "tenant_id = %(tenant)s OR plan_id = %(plan)s OR (tenant_id IS NULL AND plan_id IS NULL)",
-    ),
-    "counters": (Counter, f"{_COUNTERS} AND value = ''"),
-    "per_counters": (Counter, f"{_COUNTERS} AND value {{values}}"),
-    "top_ups": (TopUp, "tenant_id = %(tenant)s AND expires_at > {now}"),
-    "claims": (Claim, "id {ids}"),
-    "overdue": (Claim, f"{_HELD} AND expires_at <= %(due)s ORDER BY expires_at LIMIT %(most)s"),
-    "first_overdue": (Claim, f"{_HELD} AND expires_at <= {{now}} ORDER BY expires_at LIMIT 1"),
+_OWNERS = "tenant_id = %(tenant)s OR plan_id = %(plan)s OR (tenant_id IS NULL AND plan_id IS NULL)"
+_OVERDUE = f"{_HELD} AND expires_at <= {{due}} ORDER BY expires_at LIMIT {{most}}"
+# name: (table, the shape of a row, condition). {now} is the clock; {ids} and {values} are lists.
+READS: dict[str, tuple[Table, Any, str]] = {
+    "caps": (Cap, caps.Cap, _OWNERS),
+    "counters": (Counter, CounterRow, f"{_COUNTERS} AND value = ''"),
+    "per_counters": (Counter, CounterRow, f"{_COUNTERS} AND value {{values}}"),
+    "top_ups": (TopUp, caps.TopUp, "tenant_id = %(tenant)s AND expires_at > {now}"),
+    # "+ 0" hides the index under which all of a tenant's claims lie together.
+    "claims": (Claim, claims.Claim, "id {ids} AND tenant_id + 0 = %(tenant)s"),
+    "overdue": (Claim, claims.Claim, _OVERDUE.format(due="%(due)s", most="%(most)s")),
+    "first_overdue": (Claim, ExpiryRow, _OVERDUE.format(due="{now}", most=1)),
 }
+# A cap's only field that is no column.
+_SOURCE = """
+    CASE WHEN tenant_id IS NOT NULL THEN 'tenant' WHEN plan_id IS NOT NULL THEN 'plan'
+    ELSE 'platform' END
+"""
 
 
 def _replace(*columns: str) -> str:
@@ -96,6 +97,7 @@ FIND_KEY = """
     FROM spendcap_apikey k LEFT JOIN spendcap_tenant t ON t.id = k.tenant_id
     WHERE k.digest = %(digest)s AND k.revoked_at IS NULL
 """
+NOTE_KEY_USE = "UPDATE spendcap_apikey SET last_used_at = %(now)s WHERE id = %(id)s"
 # The name as given beats the list's name for it, and one provider beats any.
 FIND_PRICE = """
     SELECT model, input, output, COALESCE(cache_read, input), COALESCE(cache_write, input)
@@ -115,70 +117,8 @@ DELETE_COUNTERS = (
 FIND_PROVIDER = "SELECT provider FROM spendcap_claim WHERE id = %(id)s"
 
 
-class Database:
-    """This thread's connection, for one short piece of work."""
-
-    def __init__(self) -> None:
-        self.connection: Any = connections[DEFAULT_DB_ALIAS]
-        self.postgres: bool = self.connection.vendor == "postgresql"
-
-    def one(self, statement: str, params: Mapping[str, Any] | Sequence[Any] = ()) -> Any:
-        """The first row of a query, or None."""
-        rows = self.run(statement, params).fetchall()
-        return rows[0] if rows else None
-
-    def run(self, statement: str, params: Mapping[str, Any] | Sequence[Any]) -> Any:
-        cursor = self._prepared(statement) if self.postgres else self.connection.cursor()
-        cursor.execute(statement, params)
-        return cursor
-
-    def read(self, names: tuple[str, ...], **params: Any) -> tuple[datetime, list[list[Row]]]:
-        """The time, and the rows of each of the named `_READS`."""
-        if not self.postgres:
-            params["now"] = self.store_time(timezone.now())
-        now, *tables = self.one(_read_statement(names, self.postgres), params)
-        return self.load_time(now), [json.decode(rows) if rows else [] for rows in tables]
-
-    def write(self, tables: Mapping[Table, Sequence[Row]]) -> None:
-        """A column that a row leaves out is NULL."""
-        filled = tuple(table for table, rows in tables.items() if rows)
-        params = {}
-        for table in filled:
-            columns = _fields(table)
-            arrays = [list(map(row.get, columns)) for row in tables[table]]
-            params[table._meta.db_table] = as_json(arrays)
-        for statement in _write_statements(filled, self.postgres):
-            self.run(statement, params)
-
-    def store_time(self, moment: datetime) -> Any:
-        return moment if self.postgres else self.connection.ops.adapt_datetimefield_value(moment)
-
-    def load_time(self, value: str | datetime) -> datetime:
-        moment = datetime.fromisoformat(value) if isinstance(value, str) else value
-        return moment if self.postgres else moment.replace(tzinfo=self.connection.timezone)
-
-    def _prepared(self, statement: str) -> Any:
-        """Django's own cursors bind on the client and never prepare. One of psycopg's is kept
-        for each statement, since it remembers how to convert that statement's values."""
-        connection = self.connection
-        connection.close_if_health_check_failed()
-        if connection.connection is None:
-            connection.ensure_connection()
-        cursors = vars(connection).setdefault("spendcap_cursors", {})
-        cursor = cursors.get(statement)
-        if cursor is None or cursor.connection is not connection.connection:
-            with connection.wrap_database_errors:
-                cursor = cursors[statement] = Cursor(connection.connection)
-        wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
-        return wrap(cursor)
-
-
-def as_json(value: object) -> str:
-    return json.encode(value).decode()
-
-
 @cache
-def _read_statement(names: tuple[str, ...], postgres: bool) -> str:
+def read_statement(names: tuple[str, ...], postgres: bool) -> str:
     if postgres:
         # Not now(), which is stale after a wait for the lock.
         clock = "clock_timestamp()"
@@ -188,50 +128,67 @@ def _read_statement(names: tuple[str, ...], postgres: bool) -> str:
         clock = "%(now)s"
         ids = "IN (SELECT value FROM json_each(%(ids)s))"
         values = "IN (SELECT each.value FROM json_each(%(values)s) AS each)"
-    parts = ["now"]
+    parts = ["now" if postgres else "now || 'Z'"]
     for name in names:
-        table, condition = _READS[name]
+        table, shape, condition = READS[name]
         where = condition.format(now="clock.now", ids=ids, values=values)
-        rows = f"(SELECT * FROM {table._meta.db_table} WHERE {where}) AS r"
-        parts.append(f"(SELECT {_aggregate(table, postgres)} FROM {rows})")
-    return f"WITH clock AS (SELECT {clock} AS now) SELECT {', '.join(parts)} FROM clock"
-
-
-def _aggregate(table: Table, postgres: bool) -> str:
-    if postgres:
-        return "json_agg(r)::text"
-    pairs = (
-        f"'{field.column}', "
-        + ('json("{}")' if isinstance(field, JSONField) else '"{}"').format(field.column)
-        for field in table._meta.fields
+        fields = {field.column: field for field in table._meta.fields}
+        members = ", ".join(
+            _to_json(fields[column], postgres) if column in fields else _SOURCE
+            for column in shape.__match_args__
+        )
+        rows = f"FROM {table._meta.db_table} WHERE {where}"
+        parts.append(
+            f"ARRAY(SELECT json_build_array({members}) {rows})"
+            if postgres
+            else f"json((SELECT json_group_array(json_array({members})) FROM (SELECT * {rows})))"
+        )
+    answer = ("json_build_array({})::text" if postgres else "json_array({})").format(
+        ", ".join(parts)
     )
-    return f"json_group_array(json_object({', '.join(pairs)}))"
+    return f"WITH clock AS (SELECT {clock} AS now) SELECT {answer} FROM clock"
+
+
+def _to_json(field: Any, postgres: bool) -> str:
+    column = f'"{field.column}"'
+    if postgres:
+        return f"replace({column}::text, '-', '')" if isinstance(field, UUIDField) else column
+    if isinstance(field, JSONField):
+        return f"json({column})"
+    return f"{column} || 'Z'" if isinstance(field, DateTimeField) else column
 
 
 @cache
-def _write_statements(tables: tuple[Table, ...], postgres: bool) -> list[str]:
-    inserts = [_insert(table, postgres) for table in tables]
+def write_statements(
+    shapes: tuple[tuple[Table, tuple[str, ...]], ...], postgres: bool
+) -> list[str]:
+    inserts = [_insert(table, columns, postgres) for table, columns in shapes]
     if not postgres or len(inserts) < 2:
         return inserts
     steps = (f"step_{index} AS ({insert})" for index, insert in enumerate(inserts[:-1]))
     return [f"WITH {', '.join(steps)} {inserts[-1]}"]
 
 
-def _insert(table: Table, postgres: bool) -> str:
+def _insert(table: Table, sent: tuple[str, ...], postgres: bool) -> str:
     """Each row is an array, which PostgreSQL takes apart three times as fast as an object."""
-    name, fields = table._meta.db_table, _fields(table)
+    name, fields = table._meta.db_table, written_fields(table)
     columns = ", ".join(f'"{column}"' for column in fields)
+    members = ", ".join(
+        _from_json(sent.index(column), field, postgres) if column in sent else f"%({column})s"
+        for column, field in fields.items()
+    )
     if postgres:
-        members = (_typed(index, field) for index, field in enumerate(fields.values()))
         rows = f"jsonb_array_elements(%({name})s::jsonb) AS each"
     else:  # "WHERE true" keeps SQLite from reading ON CONFLICT as the ON of a join.
-        members = (f"json_extract(each.value, '$[{index}]')" for index in range(len(fields)))
         rows = f"json_each(%({name})s) AS each WHERE true"
-    select = f"SELECT {', '.join(members)} FROM {rows}"
-    return f"INSERT INTO {name} ({columns}) {select} {_CONFLICTS[table]}"
+    return f"INSERT INTO {name} ({columns}) SELECT {members} FROM {rows} {_CONFLICTS[table]}"
 
 
-def _typed(index: int, field: Any) -> str:
+def _from_json(index: int, field: Any, postgres: bool) -> str:
+    if not postgres:
+        member = f"json_extract(each.value, '$[{index}]')"
+        is_time = isinstance(field, DateTimeField)  # Django's form has no T and no Z
+        return f"replace(rtrim({member}, 'Z'), 'T', ' ')" if is_time else member
     if isinstance(field, JSONField):
         return f"NULLIF(each -> {index}, 'null')" if field.null else f"each -> {index}"
     if isinstance(field, CharField):  # a cast would cut text that is too long, not refuse it
@@ -240,5 +197,5 @@ def _typed(index: int, field: Any) -> str:
 
 
 @cache
-def _fields(table: Table) -> dict[str, "Field[Any, Any]"]:
+def written_fields(table: Table) -> dict[str, "Field[Any, Any]"]:
     return {str(field.column): field for field in table._meta.fields if not field.auto_created}

@@ -7,15 +7,23 @@ from collections.abc import Iterable
 from select import POLLIN, poll
 from typing import Any
 
+from django.core import signals
+from django.core.cache import close_caches
 from django.core.wsgi import get_wsgi_application
-from django.db import connections
+from django.db import close_old_connections, connections, reset_queries
 from django.http import HttpResponse
+from django.urls import get_resolver
 
 from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.standalone.cli import SETTINGS
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", SETTINGS)
 _django = get_wsgi_application()
+get_resolver().check()  # loads every view now, not during the first claim
+# No query log and no cache needs tidying, and a broken connection is closed after its request.
+signals.request_started.disconnect(reset_queries)
+signals.request_started.disconnect(close_old_connections)
+signals.request_finished.disconnect(close_caches)
 # What start-up loaded stays for good, and a batch's many small objects form no cycles.
 gc.freeze()
 gc.set_threshold(20_000)

@@ -8,7 +8,7 @@ from psycopg.errors import LockNotAvailable
 
 from spendcap import services
 from spendcap.models import AuditEvent, Cap, Tenant
-from spendcap.services import sql
+from spendcap.services.database import Database
 from tests.admin.pages import Staff, our_models, row
 
 
@@ -58,7 +58,7 @@ def test_a_busy_database_is_a_message(ada, monkeypatch):
     def time_out(*args):
         raise OperationalError from LockNotAvailable()
 
-    monkeypatch.setattr(sql.Database, "one", time_out)
+    monkeypatch.setattr(Database, "one", time_out)
     page = ada.edit(acme).save(row(amount="10"))
     assert "Nothing was saved: the database is busy" in page.errors["__all__"]
     assert page.values["caps-0-amount"] == "10"

@@ -35,6 +35,12 @@ def test_system_checks_catch_bad_settings(settings, monkeypatch):
     assert [message.id for message in ledger_settings()] == expected
 
 
+def test_sqlite_must_store_times_in_utc(monkeypatch):
+    monkeypatch.setitem(connection.settings_dict, "TIME_ZONE", "Europe/Amsterdam")
+    expected = ["spendcap.E003"] * (connection.vendor == "sqlite")
+    assert [message.id for message in ledger_settings()] == expected
+
+
 @pytest.mark.postgres
 def test_an_isolation_level_that_would_hide_writes_is_refused(transactional_db, monkeypatch):
     services.put_tenant("acme")
