@@ -13,7 +13,7 @@ from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
 from spendcap.rules.operations import with_model
-from spendcap.rules.sheets import Row, place, read_sheet, word
+from spendcap.rules.sheets import SKIPPED, Row, place, read_sheet, word
 from spendcap.rules.typed import read_labels, read_number, read_percentages
 from spendcap.rules.windows import PERIODS, time_zones
 
@@ -24,11 +24,12 @@ REQUIRED = ("name", "meter", "amount", "period")
 CAP_COLUMNS = (*REQUIRED, "mode", "match", "per", "alert_at")
 TENANT_COLUMNS = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
 ALL_COLUMNS = ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS)
+_NOTES = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _HEADINGS = {
-    **{column: column for column in (*ALL_COLUMNS, "notes")},
+    **{column: column for column in ALL_COLUMNS},
     "cap_name": "name",
     "timezone": "time_zone",
-    **dict.fromkeys(["note", "comment", "comments", "remark", "remarks", "description"], "notes"),
+    **dict.fromkeys(_NOTES, SKIPPED),
 }
 _PERIODS = {
     **{spelling: period for period in PERIODS for spelling in (period, f"per_{period}")},

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from _csv import Reader
 
 MAX_TITLE_LINES = 50
+SKIPPED = "#"  # the column of every heading whose cells are not read
 
 _SAVE_AS = 'save it as "CSV UTF-8"'
 
@@ -36,22 +37,13 @@ def read_sheet(data: bytes, headings: Mapping[str, str], key: str) -> tuple[list
     """
     lines = StringIO(_text(data), newline="")
     number, delimiter, header = _find_header(lines, headings, key)
-    columns = [cell if cell[:1] == "#" else headings.get(word(cell), "") for cell in header]
-    seen: set[str] = set()
-    for cell, column in zip(header, columns, strict=True):
-        if cell and not column:
-            known = ", ".join(dict.fromkeys(headings.values()))
-            reason = f"is unknown. Put # before it to skip it, or use one of: {known}"
-            raise InvalidError(reason, field=place(number, cell))
-        if column and column[0] != "#" and column in seen:
-            raise InvalidError("appears twice", field=place(number, column))
-        seen.add(column)
+    columns = _columns(header, headings, number)
     rows = [
         _row(number, columns, cells, delimiter)
         for number, cells in _records(lines, delimiter, number + 1)
-        if any(cells) and cells != header and not (cells[0][:1] == "#" and not any(cells[1:]))
+        if any(cells) and cells != header and not _is_comment(cells)
     ]
-    return [column for column in columns if column[:1] not in ("", "#")], rows
+    return [column for column in columns if column not in ("", SKIPPED)], rows
 
 
 def place(row: int, column: str) -> str:
@@ -82,6 +74,24 @@ def _find_header(
         f"has no header row with `{key}` and its other columns; check the headings, and {_SAVE_AS}",
         field="file",
     )
+
+
+def _columns(header: list[str], headings: Mapping[str, str], number: int) -> list[str]:
+    columns = [SKIPPED if cell.startswith("#") else headings.get(word(cell), "") for cell in header]
+    seen: set[str] = set()
+    for cell, column in zip(header, columns, strict=True):
+        if cell and not column:
+            known = ", ".join(name for name in dict.fromkeys(headings.values()) if name != SKIPPED)
+            reason = f"is unknown. Put # before it to skip it, or use one of: {known}"
+            raise InvalidError(reason, field=place(number, cell))
+        if column in seen and column not in ("", SKIPPED):
+            raise InvalidError("appears twice", field=place(number, column))
+        seen.add(column)
+    return columns
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("#") and not any(cells[1:])
 
 
 def _records(lines: StringIO, delimiter: str, first: int) -> Iterator[tuple[int, list[str]]]:

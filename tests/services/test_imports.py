@@ -45,7 +45,7 @@ def everything():
         CLEAN.replace("2000000", "2E+06") + HEADER + "\n# checked by finance\n",
         CLEAN.replace("period", "period,notes").replace("month", '"month" ,a 5" disk'),
         CLEAN.replace("period", "period,notes").replace("month", 'month,"two\n""whole"" lines"'),
-        "Period;AMOUNT;Cap name;Meter;Tenant;Remarks;# Owner\n"
+        "Period;AMOUNT;Cap name;Meter;Tenant;Remarks;# Owner;Notes\n"
         "Monthly;1 250,50 $;limit;USD;acme;ok;Ann\n"
         "per day;2.000.000;tokens;Input tokens;beta;",
     ],
