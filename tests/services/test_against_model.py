@@ -28,6 +28,7 @@ from tests.services.helpers import booked
 USERS = ["a", "b", None]
 amounts = st.integers(0, 9)
 users = st.sampled_from(USERS)
+pauses = st.sampled_from([1, 45, 1800, 3600 * 7, 86400, 86400 * 16])
 picks = st.integers(0, 99)
 caps = st.fixed_dictionaries(
     {
@@ -38,10 +39,23 @@ caps = st.fixed_dictionaries(
         "mode": st.sampled_from(["enforce", "enforce", "shadow"]),
     }
 )
+names = st.sampled_from("xy")
 
 
 def labels(user):
     return {"user": user} if user else {}
+
+
+def window(moment, period, zone, month_starts_on):
+    local = moment.astimezone(ZoneInfo(zone))
+    return {
+        "minute": (local.date(), local.hour, local.minute, local.utcoffset()),
+        "hour": (local.date(), local.hour, local.utcoffset()),
+        "day": local.date(),
+        "week": local.isocalendar()[:2],
+        "month": local.year * 12 + local.month - (local.day < month_starts_on),
+        "lifetime": None,
+    }[period]
 
 
 @dataclass
@@ -57,40 +71,56 @@ class Hold:
     stated: int | None = None
 
 
+@dataclass
+class TopUp:
+    counter: tuple
+    amount: int
+    made_under: tuple  # the period, zone and month start, which fix its end
+    at: datetime
+    expires_at: datetime
+
+
 class Model:
     def __init__(self):
-        self.holds, self.own, self.plans = [], {}, {"p": {}, "q": {}}
+        self.holds, self.top_ups, self.own, self.plans = [], [], {}, {"p": {}, "q": {}}
         self.plan, self.zone, self.month_starts_on = "p", "UTC", 1
 
     @property
     def caps(self):
         return self.plans[self.plan] | self.own
 
-    def window(self, period, moment):
-        local = moment.astimezone(ZoneInfo(self.zone))
-        return {
-            "minute": (local.date(), local.hour, local.minute, local.utcoffset()),
-            "hour": (local.date(), local.hour, local.utcoffset()),
-            "day": local.date(),
-            "week": local.isocalendar()[:2],
-            "month": local.year * 12 + local.month - (local.day < self.month_starts_on),
-            "lifetime": None,
-        }[period]
+    @property
+    def calendar(self):
+        return self.zone, self.month_starts_on
+
+    def counter(self, name, user):
+        per = self.caps[name]["per"]
+        return name, per, user if per else None
+
+    def limit(self, name, user, now):
+        return self.caps[name]["amount"] + sum(
+            each.amount
+            for each in self.top_ups
+            if each.counter == self.counter(name, user)
+            and now < each.expires_at
+            and window(each.at, *each.made_under) == window(now, *each.made_under)
+        )
 
     def counted(self, cap, user, now):
+        drawn_by = cap["period"], *self.calendar
         mine = [
             hold
             for hold in self.holds
             if cap["match"] in ({}, labels(hold.user))
             and (not cap["per"] or hold.user == user)
-            and self.window(cap["period"], hold.at) == self.window(cap["period"], now)
+            and window(hold.at, *drawn_by) == window(now, *drawn_by)
         ]
         return sum(h.spent for h in mine), sum(h.granted for h in mine if h.state == "held")
 
     def grant(self, asked, least, user, now):
         rooms = [
-            cap["amount"] - sum(self.counted(cap, user, now))
-            for cap in self.caps.values()
+            self.limit(name, user, now) - sum(self.counted(cap, user, now))
+            for name, cap in self.caps.items()
             if cap["mode"] == "enforce" and cap["match"] in ({}, labels(user))
         ]
         return None if rooms and min(rooms) < max(least, 1) else min([asked, *rooms])
@@ -125,17 +155,62 @@ class Traffic(RuleBasedStateMachine):
     def pick(self, index):
         return self.model.holds[index % len(self.model.holds)]
 
+    def pick_cap(self, index):
+        return sorted(self.model.caps)[index % len(self.model.caps)]
+
+    def build_counters(self):
+        self.claim([(1, 0, "a"), (1, 0, "b")], 86400, "book")
+
+    def verify(self):
+        assert services.verify() == []
+        assert booked("bytes")[0] == sum(hold.spent for hold in self.model.holds)
+
+    def probe(self, user):
+        """Claim all that remains, and undo it: reports alone do not show what a claim sees."""
+        self.run_beat()
+        undo = transaction.savepoint()
+        body = {"amounts": {"bytes": 999}, "minimum": {"bytes": 1}, "labels": labels(user)}
+        got = outcome(services.claim, **body)
+        room = None if got == "budget_exceeded" else got.granted["bytes"]
+        assert room == self.model.grant(999, 1, user, self.clock.now)
+        transaction.savepoint_rollback(undo)
+
     @initialize(first=caps, second=caps)
-    def start_with_caps(self, first, second):
+    def start_with_counters(self, first, second):
         self.put_cap("x", "p", first)
         self.put_cap("y", None, second)
+        self.build_counters()
 
-    @rule(name=st.sampled_from("xy"), plan=st.sampled_from([None, "p", "q"]), cap=caps)
+    @rule(name=names, plan=st.sampled_from([None, "p", "q"]), cap=caps)
     def put_cap(self, name, plan, cap):
-        services.put_cap(
-            name, meter="bytes", **cap, **({"plan": plan} if plan else {"tenant": "acme"})
-        )
+        owner = {"plan": plan} if plan else {"tenant": "acme"}
+        services.put_cap(name, meter="bytes", **cap, **owner)
         (self.model.plans[plan] if plan else self.model.own)[name] = cap
+        self.verify()  # now, since the next change or window would hide a stale counter
+
+    @precondition(lambda self: self.model.caps)
+    @rule(index=picks, field=st.sampled_from(["per", "match"]))
+    def change_one_field(self, index, field):
+        name = self.pick_cap(index)
+        cap, narrow = self.model.caps[name], {"per": "user", "match": {"user": "a"}}
+        wide = {"per": None, "match": {}}
+        changed = cap | {field: (wide if cap[field] else narrow)[field]}
+        self.put_cap(name, None if name in self.model.own else self.model.plan, changed)
+
+    @precondition(lambda self: self.model.caps)
+    @rule(index=picks, amount=st.integers(1, 9), user=users, seconds=st.sampled_from([30, 10**7]))
+    def top_up(self, index, amount, user, seconds):
+        name, model, now = self.pick_cap(index), self.model, self.clock.now
+        cap, expires_at = model.caps[name], now + timedelta(seconds=seconds)
+        user = cap["match"].get("user", user if cap["per"] else None)
+        services.top_up(
+            "acme", name, amount=amount, reason="r", labels=labels(user), expires_at=expires_at
+        )
+        made_under = cap["period"], *model.calendar
+        model.top_ups.append(TopUp(model.counter(name, user), amount, made_under, now, expires_at))
+        self.probe(user)
+        self.let_time_pass(30)  # a short one has lapsed now
+        self.probe(user)
 
     @precondition(lambda self: self.model.own)
     @rule()
@@ -143,20 +218,23 @@ class Traffic(RuleBasedStateMachine):
         services.delete_cap(self.model.own.popitem()[0], tenant="acme")
 
     @rule(
-        zone=st.sampled_from(["UTC", "Europe/Amsterdam", "Asia/Kathmandu", "America/Los_Angeles"]),
+        zone=st.sampled_from(["Europe/Amsterdam", "Asia/Kathmandu", "America/Los_Angeles", "UTC"]),
         day=st.sampled_from([1, 15, 28]),
-        plan=st.sampled_from("pq"),
-        move=st.booleans(),
     )
-    def edit_tenant(self, zone, day, plan, move):
-        if move:
-            services.put_tenant("acme", plan=plan)
-            self.model.plan = plan
-        else:
-            services.put_tenant("acme", time_zone=zone, month_starts_on=day)
-            self.model.zone, self.model.month_starts_on = zone, day
+    def change_calendar(self, zone, day):
+        self.build_counters()
+        services.put_tenant("acme", time_zone=zone, month_starts_on=day)
+        self.model.zone, self.model.month_starts_on = zone, day
+        self.verify()
 
-    @rule(seconds=st.sampled_from([1, 45, 1800, 3600 * 7, 86400, 86400 * 16]))
+    @rule()
+    def change_plan(self):
+        self.build_counters()
+        self.model.plan = "q" if self.model.plan == "p" else "p"
+        services.put_tenant("acme", plan=self.model.plan)
+        self.verify()
+
+    @rule(seconds=pauses)
     def let_time_pass(self, seconds):
         self.clock.advance(seconds=seconds)
 
@@ -202,8 +280,9 @@ class Traffic(RuleBasedStateMachine):
         assert (again.id, again.state, again.replayed) == (hold.id, hold.state, True)
 
     @precondition(lambda self: self.model.holds)
-    @rule(index=picks, amount=st.none() | amounts)
-    def settle(self, index, amount):
+    @rule(index=picks, amount=st.none() | amounts, after=st.just(0) | pauses)
+    def settle(self, index, amount, after):
+        self.let_time_pass(after)  # often into another window than the claim's
         hold = self.pick(index)
         got = outcome(services.settle, hold.id, amounts={} if amount is None else {"bytes": amount})
         if None not in (amount, hold.stated) and amount != hold.stated:
@@ -228,17 +307,17 @@ class Traffic(RuleBasedStateMachine):
 
     @invariant()
     def the_ledger_agrees(self):
-        user = USERS[len(self.model.holds) % len(USERS)]
+        user, now = USERS[len(self.model.holds) % len(USERS)], self.clock.now
         lines = budget_lines(Tenant.objects.get(), labels=labels(user))
-        assert {line.cap.name: (line.spent, line.held) for line in lines} == {
-            name: self.model.counted(cap, user, self.clock.now)
+        assert {line.cap.name: (line.limit, line.spent, line.held) for line in lines} == {
+            name: (self.model.limit(name, user, now), *self.model.counted(cap, user, now))
             for name, cap in self.model.caps.items()
         }
 
-    @rule()
-    def verify(self):
-        assert services.verify() == []
-        assert booked("bytes")[0] == sum(hold.spent for hold in self.model.holds)
+    @rule(user=users)
+    def check_everything(self, user):
+        self.verify()
+        self.probe(user)
 
 
 def test_random_traffic_agrees_with_the_model(clock):
@@ -246,8 +325,8 @@ def test_random_traffic_agrees_with_the_model(clock):
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=25,
-        stateful_step_count=40,
+        max_examples=20,
+        stateful_step_count=25,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: Traffic(clock), settings=seeded)
