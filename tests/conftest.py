@@ -9,6 +9,20 @@ from tests.harness.api import Api
 from tests.harness.clock import Clock
 from tests.harness.install import Install, with_database
 
+# Slow tests of what lies above the services. To stay under ten minutes, CI runs them on PostgreSQL
+# alone, which is the stricter database.
+ABOVE_THE_DATABASE = (
+    "tests/admin/",
+    "tests/api/test_bad_input.py",
+    "tests/api/test_schema.py",
+    "tests/client/",
+    "tests/dashboard/test_access.py",
+    "tests/dashboard/test_actions.py",
+    "tests/host_project/",
+    "tests/jobs/test_alerts.py",
+    "tests/jobs/test_pages.py",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -16,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         shares = item.path.parent.name == "client" or "server" in item.fixturenames
         item.add_marker(pytest.mark.xdist_group("server" if shares else item.path.stem))
+        if item.nodeid.startswith(ABOVE_THE_DATABASE) and not item.get_closest_marker("sqlite"):
+            item.add_marker("any_database")
 
 
 def pytest_runtest_setup(item):
