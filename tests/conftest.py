@@ -14,12 +14,9 @@ from tests.harness.install import Install, with_database
 ABOVE_THE_DATABASE = (
     "tests/admin/",
     "tests/api/test_bad_input.py",
-    "tests/api/test_schema.py",
     "tests/client/",
     "tests/dashboard/test_access.py",
     "tests/dashboard/test_actions.py",
-    "tests/host_project/",
-    "tests/jobs/test_alerts.py",
     "tests/jobs/test_pages.py",
 )
 
