@@ -325,8 +325,8 @@ def test_random_traffic_agrees_with_the_model(clock):
         derandomize=True,
         database=None,
         deadline=None,
-        max_examples=20,
-        stateful_step_count=25,
+        max_examples=25,
+        stateful_step_count=40,
         suppress_health_check=list(HealthCheck),
     )
     run_state_machine_as_test(lambda: Traffic(clock), settings=seeded)
