@@ -5,41 +5,55 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from subprocess import DEVNULL, Popen, TimeoutExpired
+from queue import Empty, SimpleQueue
+from subprocess import DEVNULL, Popen
 
 logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 10
 _PR_SET_PDEATHSIG = 1
 
+# A signal is noted here and never raised, since Python drops an exception that lands in a fork
+# hook or a finalizer. Unlike an Event, a SimpleQueue is safe to use in a signal handler.
+_stops: SimpleQueue[int] = SimpleQueue()
+
 
 def supervise(commands: Mapping[str, Sequence[str]]) -> None:
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, signal.default_int_handler)
-    children: dict[str, Popen[bytes]] = {}
-    with suppress(KeyboardInterrupt):
-        while True:
-            for name, command in commands.items():
-                if name in children and children[name].poll() is None:
-                    continue
-                if name in children:
-                    logger.error("%s ended with status %s; restarting", name, children[name].poll())
-                children[name] = Popen(command, stdin=DEVNULL, preexec_fn=_end_with_parent)
-            time.sleep(1)
-    _stop(list(children.values()))
+        numbers.append(signal.SIGHUP)
+    for number in numbers:
+        signal.signal(number, lambda number, frame: _stops.put(number))
+
+    children = {name: _start(command) for name, command in commands.items()}
+    while not _told_to_stop(within=1):
+        for name, child in children.items():
+            if child.poll() is not None and _stops.empty():  # Ctrl-C reaches the children too
+                logger.error("%s ended with status %s; restarting", name, child.returncode)
+                children[name] = _start(commands[name])
+    _stop(children.values())
 
 
-def _stop(children: list[Popen[bytes]]) -> None:
+def _told_to_stop(within: float) -> bool:
+    with suppress(Empty):
+        return bool(_stops.get(timeout=within))
+    return False
+
+
+def _start(command: Sequence[str]) -> Popen[bytes]:
+    return Popen(command, stdin=DEVNULL, preexec_fn=_end_with_parent)
+
+
+def _stop(children: Collection[Popen[bytes]]) -> None:
+    """A second signal cuts the grace short."""
     for child in children:
         child.terminate()
     deadline = time.monotonic() + GRACE_SECONDS
-    with suppress(TimeoutExpired, KeyboardInterrupt):
-        for child in children:
-            child.wait(max(0, deadline - time.monotonic()))
+    while any(child.poll() is None for child in children):
+        if _told_to_stop(within=0.05) or time.monotonic() > deadline:
+            break
     for child in children:
         child.kill()  # what was acknowledged is committed, and a cut-off job resumes
 
