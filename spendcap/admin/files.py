@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.admin.options import IncorrectLookupParameters
 from django.core import signing
@@ -16,7 +17,7 @@ from spendcap.admin.base import BaseAdmin
 from spendcap.admin.caps import may_see_caps
 from spendcap.admin.lists import tenants_named
 from spendcap.dashboard.access import actor
-from spendcap.errors import InvalidError, SpendcapError
+from spendcap.errors import InvalidError, SpendcapError, TooLargeError
 from spendcap.reports import exports
 from spendcap.reports.changes import summary_in_words
 from spendcap.reports.usage import usage
@@ -28,6 +29,7 @@ from spendcap.services.imports import import_caps
 PREVIEWED_CHANGES = 500
 _IMPORTING = [f"spendcap.{do}_{what}" for do in ("add", "change") for what in ("tenant", "cap")]
 _SALT = "spendcap.import"
+_REST_OF_FORM_BYTES = 200  # the CSRF token and the names of the fields
 
 Export = Callable[[QuerySet[Any]], Iterator[str]]
 
@@ -103,20 +105,32 @@ class CapFilesAdmin(DownloadsAdmin):
                 done = f"Imported {summary_in_words(changes)}."
                 self.message_user(request, done, messages.SUCCESS)
                 return HttpResponseRedirect(self.url(request, "tenant"))
+            packed = _packed(data, shown)
         except SpendcapError as error:
             return self.page(request, "import.html", problems=error.detail.split("\n"), **context)
         return self.page(
             request,
             "import.html",
-            # The file rides in the form, so that any server can take the confirmation. As Latin-1
-            # it keeps every byte, and compresses to within Django's limit on a form's size.
-            previewed=signing.dumps([data.decode("latin-1"), shown], salt=_SALT, compress=True),
+            previewed=packed,
             is_stale=previewed is not None,
             summary=summary_in_words(changes),
             changes=changes[:PREVIEWED_CHANGES],
             not_shown=len(changes[PREVIEWED_CHANGES:]),
             **context,
         )
+
+
+def _packed(data: bytes, shown: str) -> str:
+    """The file rides in the form, so that any server can take the confirmation."""
+    text = data.decode("latin-1")  # which keeps every byte
+    packed = signing.dumps([text, shown], salt=_SALT, compress=True)
+    limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
+    if limit is not None and len(packed) + _REST_OF_FORM_BYTES > limit:
+        raise TooLargeError(
+            "this file is too large for this site's forms (DATA_UPLOAD_MAX_MEMORY_SIZE); "
+            "split it, or use the importcaps command"
+        )
+    return packed
 
 
 def _sent(request: HttpRequest) -> tuple[bytes, str | None]:

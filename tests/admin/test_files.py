@@ -46,6 +46,14 @@ def test_the_confirmation_of_a_large_file_fits_djangos_limit_on_a_form(ada, sett
     assert Tenant.objects.filter(name__startswith="Société").count() == 200
 
 
+def test_a_file_too_large_to_confirm_is_refused_at_the_preview(ada, settings):
+    text = f"tenant,tenant_name,notes\nacme,Acme,{Random(1).randbytes(5000).hex()}"
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = 5000
+    assert "too large for this site's forms" in upload(ada, text).text
+    settings.DATA_UPLOAD_MAX_MEMORY_SIZE = None
+    assert upload(ada, text).save().status == 302
+
+
 def test_what_was_not_previewed_is_not_imported(ada, acme):
     preview = upload(ada, FILE)
     dollar_cap(7, "month")
