@@ -45,6 +45,10 @@ def _decode(body: bytes, content_type: str) -> str:
 class _Reader(HTMLParser):
     """Builds no tree: an HTML5 tree builder needs 800 MB for 20 kB of misnested formatting tags."""
 
+    # Newer Pythons add more elements, and hold back their text until the end tag.
+    CDATA_CONTENT_ELEMENTS = ("script", "style")  # type: ignore[misc]
+    RCDATA_CONTENT_ELEMENTS = ()  # type: ignore[misc]
+
     def __init__(self, html: str) -> None:
         super().__init__()
         self._text = bytearray(b"\n")  # UTF-8: one emoji would make a str four times as large
@@ -60,13 +64,17 @@ class _Reader(HTMLParser):
 
     def _parse(self, html: str) -> None:
         html = re.sub(r"&#[0-9]{100,}", "&#0", html)  # the parser raises on too many digits
+        # Not feed(), which in newer Pythons holds input back until close(). Nor close(), which in
+        # older ones turns a tag that was cut into text.
         for start in range(0, len(html), _PIECE):
-            self.feed(html[start : start + _PIECE])
+            self.rawdata += html[start : start + _PIECE]
+            self.goahead(False)
             # The parser keeps an unfinished tag, script or comment and scans it again with every
             # piece. The middle of a huge one, such as an inline image, is of no use to us.
-            if len(self.rawdata) > 2 * _PIECE:
+            if len(self.rawdata) > 2 * _PIECE and (self._unseen or self.rawdata[0] == "<"):
                 self.rawdata = self.rawdata[:1024] + self.rawdata[-1024:]
-        self.feed("\n")  # flushes the last text, and unlike close() drops a tag that was cut
+        self.rawdata += "\n"  # ends the last text, which might have been half a reference
+        self.goahead(False)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if self._unseen or tag in _UNSEEN:
