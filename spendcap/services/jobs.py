@@ -1,6 +1,7 @@
 """Submitting, cancelling and forgetting jobs."""
 
 import json
+from time import monotonic, sleep
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +20,7 @@ from spendcap.services.job_turns import finish, lock_job
 from spendcap.services.locks import LockedTenant, lock_tenant, reaching_database
 
 MAX_UNFINISHED = 1000  # for each tenant
+RESULTS_PER_COMMIT = 10
 NO_JUDGE = "no judge is configured: set SPENDCAP_JUDGE_URL and SPENDCAP_JUDGE_KEY"
 
 
@@ -115,6 +117,15 @@ def delete_old_results() -> None:
     for old in due.select_related("tenant")[:10_000]:
         with lock_job(old) as job:  # so that no judge job is submitted on its pages meanwhile
             if not job.judged_by.filter(UNFINISHED).exists():
-                job.results.all().delete()
-                JobInput.objects.filter(job=job).delete()
                 job.results_deleted = True
+    for job in Job.objects.filter(results_deleted=True, input__isnull=False):
+        _delete_results(job)
+
+
+def _delete_results(job: Job) -> None:
+    """In short commits and outside the tenant's lock, since a GiB of pages takes seconds."""
+    while ids := list(job.results.values_list("pk", flat=True)[:RESULTS_PER_COMMIT]):
+        started = monotonic()
+        JobResult.objects.filter(pk__in=ids).delete()
+        sleep(monotonic() - started)  # SQLite's other writers poll, so they need a gap
+    JobInput.objects.filter(job=job).delete()  # last, so that a run that was cut off resumes

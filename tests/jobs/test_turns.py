@@ -239,3 +239,22 @@ def test_results_are_deleted_after_their_retention(site, judge, clock, settings)
     assert (old.results_deleted, old.spent["bytes"], work(judging).done) == (True, 4, 1)
     with pytest.raises(ValueError, match="retention"):
         submit("judge", pages_of=str(old.id))
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_deletion_lets_claims_in_and_resumes_after_a_crash(site, clock, monkeypatch):
+    job = run("fetch", urls=[site.page(f"/{number}", "text") for number in range(3)])
+    clock.advance(days=30)
+
+    def claim_and_crash(seconds):
+        in_thread(lambda: services.spend("acme", amounts={"usd": 1})).result()
+        raise SystemExit
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(jobs, "RESULTS_PER_COMMIT", 2)
+        patch.setattr(jobs, "sleep", claim_and_crash)
+        jobs.delete_old_results()
+    job.refresh_from_db()
+    assert (job.results_deleted, job.results.count()) == (True, 1)
+    jobs.delete_old_results()
+    assert (job.results.count(), JobInput.objects.count()) == (0, 0)
