@@ -115,7 +115,8 @@ class Endpoint(APIView):
         elif not isinstance(exc, errors.SpendcapError):
             logger.error("Unexpected error at %s", self.request.path, exc_info=exc)
             exc = errors.SpendcapError("an unexpected error; the server's log has the cause")
-        return wire.refuse(exc, bound=self.bound)
+        # Its frames hold it in a cycle, and a flood of those would keep the collector busy.
+        return wire.refuse(exc.with_traceback(None), bound=self.bound)
 
     @property
     def idempotency_key(self) -> str | None:
