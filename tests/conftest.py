@@ -21,12 +21,19 @@ ABOVE_THE_DATABASE = (
 )
 
 
+def group_of(item):
+    """A group stays in one process, and the groups with the most tests start first."""
+    folder = item.path.parent.name
+    if folder == "client" or "server" in item.fixturenames:
+        return "server"  # which is slow to start
+    # These two each have one long test, which alone would start last and leave a core idle.
+    return folder if folder in ("api", "services") else item.path.stem
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file stays in one process, and so do all that use `server`, which is slow to start."""
     for item in items:
-        shares = item.path.parent.name == "client" or "server" in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("server" if shares else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(group_of(item)))
         if item.nodeid.startswith(ABOVE_THE_DATABASE) and not item.get_closest_marker("sqlite"):
             item.add_marker("any_database")
 
