@@ -10,7 +10,7 @@ demo: .venv/run.stamp
 	$(BIN)/spendcap demo $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.claims $(ARGS)

@@ -19,23 +19,20 @@ ABOVE_THE_DATABASE = (
     "tests/dashboard/test_actions.py",
     "tests/jobs/test_pages.py",
 )
+# These run last, so that no core is left idle behind one long test.
+QUICK = ("tests/local/", "tests/outbound/", "tests/rules/", "tests/testing/", "tests/admin/")
 
 
-def group_of(item):
-    """A group stays in one process, and the groups with the most tests start first."""
-    folder = item.path.parent.name
-    if folder == "client" or "server" in item.fixturenames:
-        return "server"  # which is slow to start
-    # These two each have one long test, which alone would start last and leave a core idle.
-    return folder if folder in ("api", "services") else item.path.stem
-
-
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
+    """A file stays in one process, and so do all that use `server`, which is slow to start."""
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(group_of(item)))
+        shares = item.path.parent.name == "client" or "server" in item.fixturenames
+        item.add_marker(pytest.mark.xdist_group("server" if shares else item.path.stem))
         if item.nodeid.startswith(ABOVE_THE_DATABASE) and not item.get_closest_marker("sqlite"):
             item.add_marker("any_database")
+    yield  # pytest-django sorts them too
+    items.sort(key=lambda item: item.nodeid.startswith(QUICK))
 
 
 def pytest_runtest_setup(item):
