@@ -44,9 +44,9 @@ def calls(ids: list[int], count: int, now: datetime) -> Iterator[tuple[int, date
 
 def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
     from spendcap import models
+    from spendcap.db.database import Database
+    from spendcap.db.locks import transaction
     from spendcap.rules.claims import Booked, Claim
-    from spendcap.services.database import Database
-    from spendcap.services.locks import transaction
 
     database, claims, entries, refusals = Database(), [], [], {}
     for number, (tenant_id, moment, labels, amounts) in enumerate(some):
@@ -99,9 +99,9 @@ def analyse() -> None:
 def fill(tenants: int, entries: int) -> float:
     """Returns how many entries a second were folded."""
     from spendcap import services
+    from spendcap.ledger import rollups, upkeep
     from spendcap.models import Cap, Tenant
     from spendcap.models.functions import database_now
-    from spendcap.services import rollups, upkeep
 
     plan, _ = services.put_plan("standard")
     services.put_cap("monthly", plan="standard", meter="usd", amount=10**5, period="month")

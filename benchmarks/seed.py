@@ -15,8 +15,8 @@ CAP_AMOUNT = 10**8
 
 def main(tenants: int, entries: int) -> None:
     from spendcap import services
-    from spendcap.services import rollups
-    from spendcap.services.locks import transaction
+    from spendcap.db.locks import transaction
+    from spendcap.ledger import rollups
     from spendcap.standalone.first_start import migrate
 
     migrate()

@@ -5,8 +5,9 @@ from contextlib import suppress
 from celery import shared_task
 from kombu.exceptions import OperationalError
 
-from spendcap.jobs import alerts, runners
-from spendcap.services import deliveries, job_queue, jobs, rollups, totals, upkeep
+from spendcap.alerts import deliveries, sending
+from spendcap.jobs import line, runners, submission
+from spendcap.ledger import rollups, totals, upkeep
 
 
 @shared_task(name="spendcap.expire_holds", ignore_result=True)
@@ -27,12 +28,12 @@ def run_job() -> None:
 
 @shared_task(name="spendcap.resume_jobs", ignore_result=True)
 def resume_jobs() -> None:
-    job_queue.resume()
+    line.resume()
 
 
 @shared_task(name="spendcap.delete_old_results", ignore_result=True)
 def delete_old_results() -> None:
-    jobs.delete_old_results()
+    submission.delete_old_results()
 
 
 @shared_task(name="spendcap.fold_rollups", ignore_result=True)
@@ -59,7 +60,7 @@ def dispatch_alerts() -> None:
 
 @shared_task(name="spendcap.send_alerts", ignore_result=True)
 def send_alerts() -> None:
-    alerts.send_due(call_help=_wake_sender)
+    sending.send_due(call_help=_wake_sender)
 
 
 def _wake_sender() -> None:

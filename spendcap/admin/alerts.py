@@ -16,13 +16,13 @@ from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import text_input
 from spendcap.admin.forms import ServiceForm
 from spendcap.admin.lists import LongListAdmin, TenantFilter
+from spendcap.alerts import deliveries
+from spendcap.alerts.destinations import new_secret
 from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError
 from spendcap.models import Alert, Delivery, Destination
 from spendcap.reports import alerts
 from spendcap.rules.destinations import ALERT_KINDS
-from spendcap.services import deliveries
-from spendcap.services.destinations import new_secret
 
 
 class DestinationForm(ServiceForm):

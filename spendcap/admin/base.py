@@ -16,8 +16,8 @@ from django.utils.http import urlencode
 from django.utils.text import capfirst
 
 from spendcap.admin.forms import RefusedError, blame
+from spendcap.db.locks import transaction
 from spendcap.errors import SpendcapError
-from spendcap.services.locks import transaction
 
 
 def refusal_of(request: HttpRequest) -> RefusedError | None:

@@ -16,7 +16,7 @@ from spendcap.admin.forms import sentence
 from spendcap.errors import InvalidError
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
-from spendcap.rules import typed
+from spendcap.rules import human_input
 from spendcap.rules.amounts import USD, Labels
 from spendcap.rules.fields import LabelSet, check
 from spendcap.rules.operations import with_model
@@ -37,19 +37,21 @@ def text_input(placeholder: str = "", **attrs: str) -> forms.TextInput:
 def read_amount(text: str, meter: str | None, *, signed: bool = False) -> Decimal:
     """`meter` is None where it is not known, having an error of its own."""
     with _as_validation_error():
-        return typed.read_number(text, field="amount", signed=signed, money=meter in (USD, None))
+        return human_input.read_number(
+            text, field="amount", signed=signed, money=meter in (USD, None)
+        )
 
 
 def write_amount(units: int | None, meter: str) -> str:
     if units is None:
         return ""
-    text = typed.write_number(records.amount(units, meter))
+    text = human_input.write_number(records.amount(units, meter))
     return f"{text}0" if meter == USD and text[-2:-1] == "." else text
 
 
 def read_labels(text: str) -> Labels:
     # This may load the price list, which must not happen later, under the lock.
-    return with_model(check(LabelSet, typed.read_labels(text, field="labels")))
+    return with_model(check(LabelSet, human_input.read_labels(text, field="labels")))
 
 
 def write_labels(labels: Labels) -> str:
@@ -78,7 +80,7 @@ class LabelsField(forms.CharField):
 class PercentagesField(forms.CharField):
     def clean(self, value: Any) -> list[int]:
         with _as_validation_error():
-            return typed.read_percentages(super().clean(value), field="alert_at")
+            return human_input.read_percentages(super().clean(value), field="alert_at")
 
 
 class MeterField(forms.ChoiceField):

@@ -24,7 +24,7 @@ from spendcap.reports.usage import usage
 from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.rules.operations import digest
 from spendcap.rules.windows import Calendar
-from spendcap.services.imports import import_caps
+from spendcap.setup.imports import import_caps
 
 PREVIEWED_CHANGES = 500
 _IMPORTING = [f"spendcap.{do}_{what}" for do in ("add", "change") for what in ("tenant", "cap")]

@@ -13,9 +13,9 @@ from spendcap import services
 from spendcap.admin import display
 from spendcap.admin.lists import LabelFilter, LongListAdmin, TenantFilter, TypedFilter
 from spendcap.errors import InvalidError
+from spendcap.jobs.requests import JOB_LABEL
 from spendcap.models import Job, JobResult
 from spendcap.models.jobs import UNFINISHED
-from spendcap.services.job_requests import JOB_LABEL
 
 EXCERPT_LENGTH = 5000
 

@@ -12,13 +12,13 @@ from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.caps import CapForm, CapInline, may_see_caps
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
+from spendcap.db.locks import lock_shared_caps
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan
 from spendcap.models.caps import PLATFORM, PlatformCap
 from spendcap.reports import records
 from spendcap.reports.budget import budget_lines
-from spendcap.services.locks import lock_shared_caps
-from spendcap.services.plans import find_plan
+from spendcap.setup.plans import find_plan
 
 
 class PlanForm(ServiceForm):

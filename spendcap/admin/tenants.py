@@ -19,13 +19,13 @@ from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
+from spendcap.db.locks import lock_tenant
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.base import choices
 from spendcap.reports import records
 from spendcap.rules.caps import in_force
 from spendcap.rules.windows import time_zones
-from spendcap.services.locks import lock_tenant
 
 NO_PLAN = "-"  # no slug can be this
 

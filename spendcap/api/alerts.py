@@ -9,6 +9,8 @@ from rest_framework.request import Request
 from typing_extensions import TypedDict
 
 from spendcap import models, services
+from spendcap.alerts import deliveries
+from spendcap.alerts.destinations import find_destination
 from spendcap.api import wire
 from spendcap.api.answers import Amount
 from spendcap.api.endpoint import Endpoint, route, saved
@@ -18,8 +20,6 @@ from spendcap.reports import alerts
 from spendcap.rules.destinations import AlertKind, DestinationBody
 from spendcap.rules.fields import Count, Moment, Slug
 from spendcap.rules.windows import Period
-from spendcap.services import deliveries
-from spendcap.services.destinations import find_destination
 
 
 class Alert(TypedDict):

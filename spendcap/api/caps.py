@@ -14,7 +14,7 @@ from spendcap.errors import NotFoundError
 from spendcap.models.caps import PLATFORM, Cap
 from spendcap.reports import records
 from spendcap.rules.bodies import AdjustmentBody, CapBody, TopUpBody
-from spendcap.services.plans import find_plan
+from spendcap.setup.plans import find_plan
 
 
 def _caps(view: Endpoint) -> QuerySet[Cap]:

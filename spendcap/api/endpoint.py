@@ -15,11 +15,11 @@ from rest_framework.views import APIView
 
 from spendcap import errors
 from spendcap.api import wire
+from spendcap.db.locks import DATABASE_DOWN, unavailable
 from spendcap.models import Tenant
 from spendcap.rules.bodies import Role
 from spendcap.rules.fields import check
-from spendcap.services.keys import Caller, authenticate
-from spendcap.services.locks import DATABASE_DOWN, unavailable
+from spendcap.setup.keys import Caller, authenticate
 
 logger = logging.getLogger(__name__)
 Handler = TypeVar("Handler", bound=Callable[..., Any])

@@ -14,7 +14,7 @@ from spendcap.errors import InvalidError
 from spendcap.models import Tenant
 from spendcap.reports import exports
 from spendcap.reports.changes import summary
-from spendcap.services.imports import import_caps
+from spendcap.setup.imports import import_caps
 
 
 @from_text

@@ -3,9 +3,9 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from spendcap.api import wire
+from spendcap.db.locks import reaching_database
 from spendcap.errors import UnavailableError
 from spendcap.models import Tenant
-from spendcap.services.locks import reaching_database
 
 
 @non_atomic_requests

@@ -12,13 +12,13 @@ from typing_extensions import TypedDict
 from spendcap.api import answers, wire
 from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import Page, PageQuery, from_text, page
+from spendcap.jobs import submission
+from spendcap.jobs.requests import JobBody
 from spendcap.models.jobs import Kind, State
 from spendcap.reports import jobs as records
 from spendcap.reports.sums import with_labels
 from spendcap.rules import bodies
 from spendcap.rules.fields import LabelSet, check
-from spendcap.services import jobs
-from spendcap.services.job_requests import JobBody
 
 MAX_TEXT_PER_ANSWER = 16 * 1024 * 1024
 
@@ -79,7 +79,7 @@ class Jobs(Endpoint):
     @route("spend", {202: Job}, body=JobBody, idempotent=True)
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Queue a fetch, a crawl or a judge job."""
-        job, new = jobs.submit(tenant, self.raw_body(), self.idempotency_key)
+        job, new = submission.submit(tenant, self.raw_body(), self.idempotency_key)
         return wire.answer(records.job(job), 202, replayed=not new)
 
     @route("read", {200: Page[Job]}, query=JobsQuery)
@@ -95,14 +95,14 @@ class OneJob(Endpoint):
     @route("read", {200: Job})
     def get(self, request: Request, tenant: str, job: str) -> HttpResponse:
         """Get a job, with its progress and what it has spent."""
-        return wire.answer(records.job(jobs.find_job(tenant, job)))
+        return wire.answer(records.job(submission.find_job(tenant, job)))
 
 
 class Results(Endpoint):
     @route("read", {200: Page[PageResult | JudgeResult]}, query=PageQuery)
     def get(self, request: Request, tenant: str, job: str) -> HttpResponse:
         """List the pages or judgements that a job has so far, by index."""
-        found = jobs.find_job(tenant, job)
+        found = submission.find_job(tenant, job)
         show = records.judgement if found.kind == "judge" else records.page
         largest = found.results.aggregate(bytes=Max("byte_count"))["bytes"] or 1
         return page(self, found.results.all(), show, "index", most=MAX_TEXT_PER_ANSWER // largest)
@@ -113,4 +113,4 @@ class Cancel(Endpoint):
     def post(self, request: Request, tenant: str, job: str) -> HttpResponse:
         """Stop a job and keep its results. A finished one stays as it is."""
         check(bodies.ReleaseBody, self.raw_body())
-        return wire.answer(records.job(jobs.cancel_job(tenant, job)))
+        return wire.answer(records.job(submission.cancel_job(tenant, job)))

@@ -11,7 +11,7 @@ from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import PlanBody, TenantBody
 from spendcap.rules.fields import Slug
-from spendcap.services.plans import find_plan
+from spendcap.setup.plans import find_plan
 
 
 @from_text

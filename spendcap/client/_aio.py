@@ -10,9 +10,9 @@ from functools import partial, update_wrapper
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from spendcap.client._claim import Claim, ClaimView
+from spendcap.client._claimant import Claimant
 from spendcap.client._client import Client, ClientBase
 from spendcap.client._labels import Labels
-from spendcap.client._ledger import Ledger
 from spendcap.client._records import ClaimRecord, Job
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import JOB_POLL_SECONDS, Tenant, TenantBase, still_waiting
@@ -82,10 +82,10 @@ def _claiming(
 class AsyncTenant(TenantBase):
     """A `Tenant` whose requests are awaited. Made by `AsyncClient.tenant`."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger)
-        self._sync = Tenant(ledger)
-        self._session = ledger.session
+    def __init__(self, claimant: Claimant) -> None:
+        super().__init__(claimant)
+        self._sync = Tenant(claimant)
+        self._session = claimant.session
 
     claim = _claiming(Tenant.claim)
     spend = _awaited(Tenant.spend)
@@ -117,7 +117,7 @@ class AsyncClient(ClientBase):
 
     def tenant(self, slug: str, *, labels: Labels | None = None) -> AsyncTenant:
         """A handle, made without a request. `labels` go on all that is spent through it."""
-        return AsyncTenant(self._ledger(slug, labels))
+        return AsyncTenant(self._claimant(slug, labels))
 
     usage = _awaited(Client.usage)
     flush = _awaited(Client.flush)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import httpx2
 
 from spendcap.client._claim import Claim
+from spendcap.client._claimant import Claimant
 from spendcap.client._connection import NOT_SENT
 from spendcap.client._keeper import log
-from spendcap.client._ledger import Ledger
-from spendcap.client._protocols import Protocol, protocol_of, provider_of
-from spendcap.client._reply import EventReply, JsonReply, Reply
 from spendcap.client._request import read_body, with_body
 from spendcap.client._wire import Json, stated
 from spendcap.errors import InvalidError, UnmeteredError
+from spendcap.metering.protocols import Protocol, protocol_of, provider_of
+from spendcap.metering.replies import EventReply, JsonReply, Reply
 
 DEFAULT_OUTPUT_TOKENS = 4096
 
@@ -23,7 +23,7 @@ DEFAULT_OUTPUT_TOKENS = 4096
 class Metering:
     """A transport's settings, and the claim that they give for a request."""
 
-    ledger: Ledger
+    claimant: Claimant
     provider: str | None
     default_output_tokens: int
     min_output_tokens: int | None
@@ -47,7 +47,7 @@ class Metering:
                     "To send it all the same, pass allow_unmetered=True to transport()."
                 ) from None
             # With no amounts, it counts an attempt and is refused once any cap is used up.
-            return Attempt(self.ledger.claim({}), request)
+            return Attempt(self.claimant.claim({}), request)
         return self._begin_metered(request, protocol)
 
     def _understand(self, request: httpx2.Request) -> Protocol:
@@ -78,7 +78,7 @@ class Metering:
             provider = self.provider or provider_of(request.url, model, protocol)
         hide_usage = protocol.ask_for_usage()
 
-        claim = self.ledger.claim(
+        claim = self.claimant.claim(
             stated(amounts=amounts, minimum=minimum, model=model, provider=provider)
         )
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from types import TracebackType
 from typing import Self
 
-from spendcap.client._keeper import Delivery, log
+from spendcap.client._keeper import Unsent, log
 from spendcap.client._records import ClaimRecord, read
 from spendcap.client._session import Session
 from spendcap.client._wire import AmountLike, Json, checked_amounts, post, stated
@@ -131,18 +131,18 @@ class Claim(ClaimView):
 
     def _close(self, action: str, body: Json, *, wait: bool = True) -> None:
         keeper = self._session.keeper
-        delivery = self._delivery(action, body)
+        unsent = self._unsent(action, body)
         try:
-            (keeper.deliver if wait else keeper.defer)(delivery)
+            (keeper.deliver if wait else keeper.defer)(unsent)
         except (InvalidError, ClaimClosedError):
             raise
         except SpendcapError as error:
             # Such as a key revoked in mid-call. The hold expires; the caller keeps its answer.
-            log.error("Rejected: %s: %s", delivery.description, error)
+            log.error("Rejected: %s: %s", unsent.description, error)
         self._open = False
         keeper.forget(self)
 
-    def _delivery(self, action: str, body: Json) -> Delivery:
+    def _unsent(self, action: str, body: Json) -> Unsent:
         check(SettleBody, body)  # Now, since nobody would hear of it from the background.
         call = post(f"{self._path}/{action}", body)
 
@@ -150,7 +150,7 @@ class Claim(ClaimView):
             answer = self._session.connection.send(call, retry=False)
             self._record = read(ClaimRecord, answer)
 
-        return Delivery(str(call), send)
+        return Unsent(str(call), send)
 
     def _renewed_for(self, ttl_seconds: int) -> None:
         self._ttl_seconds = ttl_seconds

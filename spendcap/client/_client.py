@@ -7,9 +7,9 @@ from typing import Literal, Self
 import httpx2
 
 from spendcap.client._ceiling import Ceiling
+from spendcap.client._claimant import Claimant
 from spendcap.client._connection import Connection
 from spendcap.client._labels import Labels
-from spendcap.client._ledger import Ledger
 from spendcap.client._records import Usage, read
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import Tenant
@@ -44,9 +44,9 @@ class ClientBase:
         connection = Connection(url, key, timeout, retries, transport)
         self._session = Session(connection, Ceiling(connection.url, ceiling) if ceiling else None)
 
-    def _ledger(self, slug: str, labels: Labels | None) -> Ledger:
+    def _claimant(self, slug: str, labels: Labels | None) -> Claimant:
         path = f"/tenants/{segment(slug, 'tenant')}"
-        return Ledger(self._session, path, checked_labels(labels or {}))
+        return Claimant(self._session, path, checked_labels(labels or {}))
 
 
 class Client(ClientBase):
@@ -54,7 +54,7 @@ class Client(ClientBase):
 
     def tenant(self, slug: str, *, labels: Labels | None = None) -> Tenant:
         """A handle, made without a request. `labels` go on all that is spent through it."""
-        return Tenant(self._ledger(slug, labels))
+        return Tenant(self._claimant(slug, labels))
 
     def usage(
         self,

@@ -24,7 +24,7 @@ class Renewable(Protocol):
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Unsent:
     """Something that the server must learn. `send` is one try, and is safe to repeat."""
 
     description: str
@@ -41,7 +41,7 @@ class Keeper:
         self._sending = threading.Lock()
         # Weak, so that a claim which its owner has lost stops being extended, and expires.
         self._holds: dict[int, weakref.ref[Renewable]] = {}
-        self._backlog: deque[Delivery] = deque()
+        self._backlog: deque[Unsent] = deque()
         self._failures = 0
         self._next_try = 0.0
         self._running = False
@@ -59,22 +59,22 @@ class Keeper:
     def forget(self, hold: Renewable) -> None:
         self._holds.pop(id(hold), None)
 
-    def deliver(self, delivery: Delivery) -> None:
+    def deliver(self, unsent: Unsent) -> None:
         """Send now if the server is there, or else later. Raises what the server rejects."""
         if self.failing:
-            self.defer(delivery)
+            self.defer(unsent)
             return
         try:
-            delivery.send()
+            unsent.send()
         except UnavailableError:
-            self.defer(delivery)
+            self.defer(unsent)
 
-    def defer(self, delivery: Delivery) -> None:
+    def defer(self, unsent: Unsent) -> None:
         """Send in the background. Never waits and never raises."""
         if len(self._backlog) >= MAX_BACKLOG:
-            log.error("Not delivered, as %d are waiting: %s", MAX_BACKLOG, delivery.description)
+            log.error("Not delivered, as %d are waiting: %s", MAX_BACKLOG, unsent.description)
             return
-        self._backlog.append(delivery)
+        self._backlog.append(unsent)
         self._start()
 
     def flush(self, timeout: float) -> bool:
@@ -132,9 +132,9 @@ class Keeper:
         try:
             if not self._backlog or time.monotonic() < self._next_try:
                 return False
-            delivery = self._backlog[0]
+            unsent = self._backlog[0]
             try:
-                delivery.send()
+                unsent.send()
             except UnavailableError as error:
                 if not self.failing:
                     log.warning("Will keep trying to deliver: %s", error)
@@ -144,7 +144,7 @@ class Keeper:
                 return False
             except Exception as error:
                 trace = not isinstance(error, SpendcapError)
-                log.error("Rejected: %s: %s", delivery.description, error, exc_info=trace)
+                log.error("Rejected: %s: %s", unsent.description, error, exc_info=trace)
             self._failures = 0
             self._backlog.popleft()
             return True

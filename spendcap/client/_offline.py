@@ -7,7 +7,7 @@ from typing import Any
 
 from spendcap.client._ceiling import Ceiling, decimals
 from spendcap.client._claim import Claim
-from spendcap.client._keeper import Delivery
+from spendcap.client._keeper import Unsent
 from spendcap.client._problems import REFUSALS
 from spendcap.client._records import ClaimRecord, describe, read
 from spendcap.client._session import Session
@@ -100,7 +100,7 @@ class Unbooked:
                 connection.send(forced, retry=False)
             self._ceiling.replace(counted, {})
 
-        self._session.keeper.defer(Delivery(str(forced), send))
+        self._session.keeper.defer(Unsent(str(forced), send))
 
 
 class OfflineClaim(Claim):

@@ -1,7 +1,7 @@
 """A tenant's caps behind the two methods of `SpendCap`."""
 
+from spendcap.client._claimant import Claimant
 from spendcap.client._keeper import log
-from spendcap.client._ledger import Ledger
 from spendcap.client._wire import Json
 from spendcap.errors import SpendcapError
 
@@ -13,13 +13,13 @@ class TenantSpendCap:
     exact, but calls in flight may settle past a cap on tokens or money.
     """
 
-    def __init__(self, ledger: Ledger, pricing: Json) -> None:
-        self._ledger = ledger
+    def __init__(self, claimant: Claimant, pricing: Json) -> None:
+        self._claimant = claimant
         self._pricing = pricing
 
     def claim(self) -> None:
         """Spend one attempt, or raise `BudgetExceededError` if a cap has nothing left."""
-        self._ledger.spend({"amounts": {"attempts": 1, "input_tokens": 0}, **self._pricing})
+        self._claimant.spend({"amounts": {"attempts": 1, "input_tokens": 0}, **self._pricing})
 
     def settle(self, input_tokens: int | None) -> None:
         """Book an answer's tokens. It never raises, as that would cost the caller the answer."""
@@ -27,8 +27,8 @@ class TenantSpendCap:
             return
         amounts = {"attempts": 0, "input_tokens": input_tokens}
         try:
-            self._ledger.spend({"amounts": amounts, "force": True, **self._pricing})
+            self._claimant.spend({"amounts": amounts, "force": True, **self._pricing})
         except SpendcapError as error:
             log.error(
-                "Rejected: %r input tokens for %s: %s", input_tokens, self._ledger.path, error
+                "Rejected: %r input tokens for %s: %s", input_tokens, self._claimant.path, error
             )

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
 from spendcap.client._claim import Claim
+from spendcap.client._claimant import Claimant
 from spendcap.client._labels import Labels
-from spendcap.client._ledger import Ledger
 from spendcap.client._records import Budget, BudgetLine, ClaimRecord, Job, Usage, read
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._transport import Inner, MeteringTransport
@@ -35,10 +35,10 @@ JOB_POLL_SECONDS = 0.25
 class TenantBase:
     """What a sync and an async tenant have in common: the parts that wait for nothing."""
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._path = ledger.path
-        self._connection = ledger.session.connection
+    def __init__(self, claimant: Claimant) -> None:
+        self._claimant = claimant
+        self._path = claimant.path
+        self._connection = claimant.session.connection
 
     def transport(
         self,
@@ -56,18 +56,18 @@ class TenantBase:
         still afford, but no further than that. `inner` does the sending.
         """
         metering = Metering(
-            ledger=self._ledger,
+            claimant=self._claimant,
             provider=provider,
             default_output_tokens=default_output_tokens,
             min_output_tokens=min_output_tokens,
             estimate_input=estimate_input,
             allow_unmetered=allow_unmetered,
         )
-        return MeteringTransport(self._ledger.session, metering, inner)
+        return MeteringTransport(self._claimant.session, metering, inner)
 
     def spend_cap(self, *, model: str | None = None, provider: str | None = None) -> TenantSpendCap:
         """An object with `SpendCap`'s `claim()` and `settle(n)`, backed by the tenant's caps."""
-        return TenantSpendCap(self._ledger, stated(model=model, provider=provider))
+        return TenantSpendCap(self._claimant, stated(model=model, provider=provider))
 
 
 class Tenant(TenantBase):
@@ -99,7 +99,7 @@ class Tenant(TenantBase):
             ttl_seconds=ttl_seconds,
             on_expiry=on_expiry,
         )
-        return self._ledger.claim(body)
+        return self._claimant.claim(body)
 
     def spend(
         self,
@@ -127,7 +127,7 @@ class Tenant(TenantBase):
             cache_write_tokens=cache_write_tokens,
             force=force or None,
         )
-        return self._ledger.spend(body, idempotency_key)
+        return self._claimant.spend(body, idempotency_key)
 
     def budget(
         self, *, at: datetime | None = None, labels: Labels | None = None
@@ -206,7 +206,7 @@ class Tenant(TenantBase):
         **fields: Any,
     ) -> Job:
         """Queue a job. `fields` are those of its kind, such as `urls` or `questions`."""
-        body = self._ledger.labelled(stated(kind=kind, labels=labels, **fields))
+        body = self._claimant.labelled(stated(kind=kind, labels=labels, **fields))
         call = create(f"{self._path}/jobs", body, idempotency_key)
         return read(Job, self._connection.send(call))
 

@@ -8,10 +8,10 @@ from functools import partial
 import httpx2
 
 from spendcap.client._attempt import Attempt, Metering
-from spendcap.client._protocols import is_free
 from spendcap.client._refusal import refusing_response
 from spendcap.client._session import Session
 from spendcap.errors import SpendcapError
+from spendcap.metering.protocols import is_free
 
 Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 

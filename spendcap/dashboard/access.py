@@ -21,6 +21,7 @@ from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_protect
 
 from spendcap import conf
+from spendcap.db.locks import reaching_database
 from spendcap.errors import (
     InvalidError,
     NotFoundError,
@@ -29,7 +30,6 @@ from spendcap.errors import (
     UnavailableError,
 )
 from spendcap.models import Tenant
-from spendcap.services.locks import reaching_database
 
 View = Callable[..., HttpResponseBase]
 

@@ -15,6 +15,7 @@ from spendcap import services
 from spendcap.dashboard.access import actor, find_tenant, page, require, show
 from spendcap.dashboard.figures import natural
 from spendcap.dashboard.gauges import Gauge
+from spendcap.db.locks import lock_tenant
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
@@ -22,10 +23,9 @@ from spendcap.reports import records
 from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.rules.amounts import USD
 from spendcap.rules.caps import Cap
+from spendcap.rules.human_input import read_number, write_number
 from spendcap.rules.limits import MAX_LABEL_LENGTH
 from spendcap.rules.operations import with_model
-from spendcap.rules.typed import read_number, write_number
-from spendcap.services.locks import lock_tenant
 
 
 class AmountForm(forms.Form):

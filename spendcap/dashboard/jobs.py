@@ -10,9 +10,9 @@ from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard.access import find_tenant, is_staff, page, show, visible_tenants
 from spendcap.dashboard.choices import one_of, page_of
+from spendcap.jobs.submission import find_job
 from spendcap.models import Job
 from spendcap.models.jobs import State
-from spendcap.services.jobs import find_job
 
 PAGE_SIZE = 25
 TEXT_SHOWN = 4000  # characters of a fetched page

@@ -1,1 +1,1 @@
-"""The runners that join `outbound` to `services`."""
+"""Fetches, crawls and judge calls, from their submission to a worker's last turn. Private."""

@@ -9,19 +9,19 @@ from django.db.models.functions import Left
 
 from spendcap import conf
 from spendcap.errors import UnavailableError
+from spendcap.jobs import line
+from spendcap.jobs.judge import FAILURES_IN_A_ROW, TRIES, Judge
+from spendcap.jobs.progress import TurnLostError
+from spendcap.jobs.submission import NO_JUDGE, pages_to_judge
 from spendcap.jobs.turn import Turn
+from spendcap.jobs.web.crawler import Crawl
+from spendcap.jobs.web.fetcher import MAX_PAGE_BYTES, Fetcher, Page
+from spendcap.jobs.web.walk import Itinerary, UrlList, walk
 from spendcap.local import Budget
 from spendcap.models import Job
-from spendcap.outbound.crawler import Crawl
-from spendcap.outbound.fetcher import MAX_PAGE_BYTES, Fetcher, Page
 from spendcap.outbound.http import GuardedClient
-from spendcap.outbound.judge import FAILURES_IN_A_ROW, TRIES, Judge
-from spendcap.outbound.questions import QUESTIONS, Content
-from spendcap.outbound.walk import Plan, UrlList, walk
 from spendcap.rules.amounts import BYTES
-from spendcap.services import job_queue
-from spendcap.services.job_turns import TurnLostError
-from spendcap.services.jobs import NO_JUDGE, pages_to_judge
+from spendcap.rules.questions import QUESTIONS, Content
 
 logger = logging.getLogger(__name__)
 
@@ -33,17 +33,17 @@ Ending = tuple[str | None, str]
 
 def run_next() -> bool:
     """Take one turn, and say whether there was a job to take."""
-    job_queue.recover()
-    if (lease := job_queue.take()) is None:
+    line.recover()
+    if (writer := line.take()) is None:
         return False
-    turn = Turn(lease)
+    turn = Turn(writer)
     try:
         turn.end(*_outcome(turn))
     except (TurnLostError, UnavailableError) as error:
         logger.warning("Left job %s to its next turn: %r", turn.job.id, error)
     else:
-        if job_queue.tenants_in_line().exists():
-            job_queue.wake_worker()
+        if line.tenants_in_line().exists():
+            line.wake_worker()
     return True
 
 
@@ -67,16 +67,16 @@ def _fetch(turn: Turn) -> Ending:
         options["max_redirects"],
     )
     fetcher = Fetcher(GuardedClient(conf.allowed_networks()), budget, turn, turn.halt)
-    plan: Plan
+    itinerary: Itinerary
     if job.kind == "crawl":
-        plan = Crawl(
+        itinerary = Crawl(
             fetcher, urls, notes, max_pages=options["max_pages"], max_depth=options["max_depth"]
         )
     else:
-        plan = UrlList(fetcher, urls, notes)
+        itinerary = UrlList(fetcher, urls, notes)
     # A crawl's pages are numbered as they are saved, so that a dying worker leaves no gap.
     numbers = count(job.done)
-    for step in walk(plan, fetcher, turn.pausing.is_set):
+    for step in walk(itinerary, fetcher, turn.pausing.is_set):
         result = None
         if step.page:
             result = _page_result(next(numbers) if step.index is None else step.index, step.page)
@@ -84,9 +84,9 @@ def _fetch(turn: Turn) -> Ending:
     if fetcher.stopped:
         return fetcher.stopped.reason, fetcher.stopped.detail
     cut = job.results.filter(truncated=True, byte_count=MAX_PAGE_BYTES)
-    if plan.ending() == "completed" and turn.call(cut.exists):
+    if itinerary.ending() == "completed" and turn.call(cut.exists):
         return "page_bytes", f"a page was cut at {MAX_PAGE_BYTES} bytes"
-    return plan.ending(), ""
+    return itinerary.ending(), ""
 
 
 def _page_result(index: int, page: Page) -> dict[str, Any]:

@@ -17,14 +17,14 @@ from uuid import uuid4
 
 from django.db import close_old_connections
 
+from spendcap.db.locks import reaching_database
 from spendcap.errors import UnavailableError
-from spendcap.outbound.ledger import Amounts, StoppedError
+from spendcap.jobs.line import tenants_in_line
+from spendcap.jobs.progress import TurnLostError, TurnWriter
+from spendcap.jobs.requests import JOB_LABEL
+from spendcap.jobs.spender import Amounts, StoppedError
+from spendcap.ledger.requests import Reader
 from spendcap.rules.operations import Release
-from spendcap.services.job_queue import tenants_in_line
-from spendcap.services.job_requests import JOB_LABEL
-from spendcap.services.job_turns import Lease, TurnLostError
-from spendcap.services.locks import reaching_database
-from spendcap.services.requests import Reader
 
 T = TypeVar("T")
 
@@ -35,13 +35,13 @@ _HOLD_MARGIN_SECONDS = 120
 
 
 class Turn:
-    """The `Ledger` of one job. `halt` is set when it is cancelled or cannot go on."""
+    """The `Spender` of one job. `halt` is set when it is cancelled or cannot go on."""
 
-    def __init__(self, lease: Lease) -> None:
-        self.job = lease.job
+    def __init__(self, writer: TurnWriter) -> None:
+        self.job = writer.job
         self.halt = threading.Event()
         self.pausing = threading.Event()
-        self._lease = lease
+        self._writer = writer
         self._reader = Reader(self.job.tenant.slug)
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._started = self._renewed = time.monotonic()
@@ -63,7 +63,7 @@ class Turn:
         return result.result()
 
     def end(self, reason: str | None, detail: str = "") -> None:
-        _patiently(lambda: self._lease.end(self._seconds_run, reason, detail))
+        _patiently(lambda: self._writer.end(self._seconds_run, reason, detail))
 
     def _serve(self) -> None:
         with suppress(Empty):
@@ -72,7 +72,7 @@ class Turn:
             _patiently(self._renew)
 
     def _renew(self) -> None:
-        if self._lease.renew(self._seconds_run):
+        if self._writer.renew(self._seconds_run):
             self.halt.set()
         self._renewed = time.monotonic()
         others = tenants_in_line().exclude(pk=self.job.tenant_id)
@@ -117,16 +117,16 @@ class Turn:
         }
         key = f"job-{uuid4()}"
         self._go_on()
-        claim = self.call(lambda: self._lease.claim(self._reader.claim(body, key)))
+        claim = self.call(lambda: self._writer.claim(self._reader.claim(body, key)))
         return _Hold(claim.granted, partial(self._close, claim.id))
 
     def save(self, result: Mapping[str, Any] | None, note: Mapping[str, Any] | None = None) -> None:
         self._go_on()  # a page that was cut short by a failure is not finished work
-        self.call(lambda: self._lease.save(result, note))
+        self.call(lambda: self._writer.save(result, note))
 
     def _close(self, claim_id: str, settle: Mapping[str, Any] | None) -> None:
         def close() -> None:
-            self._lease.close(
+            self._writer.close(
                 self._reader.settle(claim_id, settle) if settle else Release(claim_id)
             )
 

@@ -1,4 +1,1 @@
-"""Requests that leave the machine: guarded HTTP, the fetcher, the crawler and the judge.
-
-Private to spendcap. Nothing here knows Django; spend goes through the protocols in `ledger`.
-"""
+"""Guarded HTTP: requests that cannot be turned on a private address. No Django. Private."""

@@ -19,7 +19,7 @@ from spendcap.reports.streaming import stream
 from spendcap.reports.usage import Usage
 from spendcap.rules.cap_files import ALL_COLUMNS, CAP_COLUMNS
 from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
-from spendcap.rules.typed import write_number
+from spendcap.rules.human_input import write_number
 
 _ROWS_PER_CHUNK = 500
 # A long download keeps one of its process's threads, and claims must still find one.

@@ -12,9 +12,9 @@ from spendcap.rules.amounts import USD, decimals_of, to_units
 from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
+from spendcap.rules.human_input import read_labels, read_number, read_percentages
 from spendcap.rules.operations import with_model
 from spendcap.rules.sheets import SKIPPED, Row, place, read_sheet, word
-from spendcap.rules.typed import read_labels, read_number, read_percentages
 from spendcap.rules.windows import PERIODS, time_zones
 
 MAX_ERRORS = 20

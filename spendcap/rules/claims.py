@@ -21,7 +21,7 @@ T = TypeVar("T")
 TOKENS = (INPUT_TOKENS, OUTPUT_TOKENS)
 
 
-class Statement(Struct, frozen=True, omit_defaults=True):
+class Settlement(Struct, frozen=True, omit_defaults=True):
     """What one settle says, or all of a claim's settles together."""
 
     amounts: Units = {}
@@ -50,7 +50,7 @@ class Claim(Struct, frozen=True, array_like=True):
     idempotency_key: str = ""
     request_digest: str = ""
     state: State = "held"
-    stated: Statement | None = None
+    stated: Settlement | None = None
     booked: Mapping[str, Booked] = {}
     estimated: bool = False
     unpriced: bool = False  # it booked tokens with no price, under a `usd` cap
@@ -79,7 +79,7 @@ class Claim(Struct, frozen=True, array_like=True):
         }
 
 
-def settle(claim: Claim, says: Statement, price: Price | None, *, usd_capped: bool) -> Claim:
+def settle(claim: Claim, says: Settlement, price: Price | None, *, usd_capped: bool) -> Claim:
     """`price` is that of the model which this settle names, if it names one with a price."""
     stated = says if claim.stated is None else _merge(claim.stated, says)
     if stated == claim.stated:
@@ -108,7 +108,7 @@ def settle(claim: Claim, says: Statement, price: Price | None, *, usd_capped: bo
     )
 
 
-def _book(meter: str, granted: Units, stated: Statement) -> Booked:
+def _book(meter: str, granted: Units, stated: Settlement) -> Booked:
     if meter in stated.amounts:
         return Booked(stated.amounts[meter])
     if meter == ATTEMPTS:
@@ -116,16 +116,16 @@ def _book(meter: str, granted: Units, stated: Statement) -> Booked:
     return Booked(0) if stated.failed else Booked(granted[meter], estimated=True)
 
 
-def _price_tokens(booked: Mapping[str, Booked], stated: Statement, price: Price) -> Booked:
+def _price_tokens(booked: Mapping[str, Booked], stated: Settlement, price: Price) -> Booked:
     tokens = {meter: booked[meter].amount for meter in TOKENS if meter in booked}
     cost = price.of(tokens, stated.cache_read_tokens or 0, stated.cache_write_tokens or 0)
     return Booked(cost, any(booked[meter].estimated for meter in tokens), price.model)
 
 
-def _merge(old: Statement, new: Statement) -> Statement:
+def _merge(old: Settlement, new: Settlement) -> Settlement:
     for meter, amount in new.amounts.items():
         _agree(f"amounts.{meter}", old.amounts.get(meter), amount)
-    return Statement(
+    return Settlement(
         {**old.amounts, **new.amounts},
         old.failed or new.failed,
         _agree("model", old.model, new.model),
@@ -140,7 +140,7 @@ def _agree(name: str, old: T | None, new: T | None) -> T | None:
     return new if old is None else old
 
 
-def check_cache(stated: Statement) -> None:
+def check_cache(stated: Settlement) -> None:
     cached = (stated.cache_read_tokens or 0) + (stated.cache_write_tokens or 0)
     if cached > stated.amounts.get(INPUT_TOKENS, cached):
         raise InvalidError(

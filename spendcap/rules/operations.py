@@ -22,7 +22,7 @@ from spendcap.rules.amounts import (
     all_to_units,
 )
 from spendcap.rules.bodies import SettleBody, SpendBody
-from spendcap.rules.claims import TOKENS, Claim, OnExpiry, Statement, check_cache
+from spendcap.rules.claims import TOKENS, Claim, OnExpiry, Settlement, check_cache
 from spendcap.rules.decision import Ask
 from spendcap.rules.prices import Price, model_name
 
@@ -44,7 +44,7 @@ class Open(Struct, frozen=True):
     on_expiry: OnExpiry
     idempotency_key: str
     request_digest: str
-    spend: Statement | None
+    spend: Settlement | None
     force: bool
     at: datetime | None
     estimated: bool
@@ -64,12 +64,12 @@ class Open(Struct, frozen=True):
             request_digest=self.request_digest,
         )
 
-    def statement(self, granted: Units) -> Statement | None:
+    def settlement(self, granted: Units) -> Settlement | None:
         """What a spend's own settle says: that all of the grant was spent."""
         if self.spend is None:
             return None
         if self.estimated:
-            return Statement()
+            return Settlement()
         stated = dict(granted)
         if self.ask.priced and not stated.keys().isdisjoint(TOKENS):
             del stated[USD]  # so that the entry says which model priced it
@@ -78,7 +78,7 @@ class Open(Struct, frozen=True):
 
 class Settle(Struct, frozen=True):
     id: str
-    says: Statement
+    says: Settlement
     price: Price | None
 
 
@@ -107,7 +107,7 @@ def read_open(
     model, provider, force = body.get("model"), body.get("provider"), body.get("force", False)
     if "at" in body and not force:
         raise InvalidError("only a forced spend can be backdated", field="at")
-    says = _statement(body, amounts)
+    says = _settlement(body, amounts)
     check_cache(says)
     price = prices(model, provider) if model else None
     parsed = {**body, "amounts": amounts, "minimum": minimum, "spend": spend}
@@ -131,7 +131,7 @@ def read_open(
 def read_settle(claim_id: str, body: SettleBody, decimals: Decimals, prices: Prices) -> Settle:
     amounts = all_to_units(body.get("amounts", {}), decimals, field="amounts")
     model, provider = body.get("model"), body.get("provider")
-    says = _statement(body, amounts, model_name(model, provider) if model else None)
+    says = _settlement(body, amounts, model_name(model, provider) if model else None)
     return Settle(claim_id, says, prices(model, provider) if model else None)
 
 
@@ -147,8 +147,8 @@ def with_model(
     return {**labels, "model": names.pop()[: limits.MAX_LABEL_LENGTH]}
 
 
-def _statement(body: Mapping[str, Any], amounts: Units, model: str | None = None) -> Statement:
-    return Statement(
+def _settlement(body: Mapping[str, Any], amounts: Units, model: str | None = None) -> Settlement:
+    return Settlement(
         amounts,
         body.get("failed", False),
         model,
@@ -157,7 +157,7 @@ def _statement(body: Mapping[str, Any], amounts: Units, model: str | None = None
     )
 
 
-def _ask(says: Statement, minimum: Units, price: Price | None, *, has_model: bool) -> Ask:
+def _ask(says: Settlement, minimum: Units, price: Price | None, *, has_model: bool) -> Ask:
     amounts = {ATTEMPTS: 1, **says.amounts}
     needs_price = USD not in amounts and (has_model or not amounts.keys().isdisjoint(TOKENS))
     priced = needs_price and price is not None

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from spendcap.outbound.questions import ChoiceQuestion, Content, NoulQuestion, Question
+from spendcap.rules.questions import ChoiceQuestion, Content, NoulQuestion, Question
 
 
 def answer(question: Question, state: Content) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 import httpx2
 from pydantic import BaseModel, Field, ValidationError
 
-from spendcap.outbound.questions import Content, Question
+from spendcap.rules.questions import Content, Question
 from spendcap.testing._fake_answers import answer
 
 _ALIASES = {"jev-latest": "jev-1.14.0"}

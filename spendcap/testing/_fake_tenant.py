@@ -48,7 +48,7 @@ class FakeTenant:
                 return claim
         granted = asked.ask.amounts if asked.force else self._grant(asked.ask, asked.labels, now)
         claim = asked.grant(granted, now)
-        if says := asked.statement(granted):
+        if says := asked.settlement(granted):
             claim = claims.settle(claim, says, None, usd_capped=self._usd_capped(claim))
         return self.keep(claim)
 

@@ -1,6 +1,6 @@
 from spendcap import services
+from spendcap.alerts import deliveries
 from spendcap.models import Alert, AuditEvent, Delivery, Destination
-from spendcap.services import deliveries
 from tests.admin.pages import Staff
 from tests.services.helpers import dollar_cap, spend
 

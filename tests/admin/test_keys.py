@@ -7,7 +7,7 @@ from django.contrib.sessions.models import Session
 from spendcap import services
 from spendcap.errors import NotAuthenticatedError
 from spendcap.models import ApiKey, AuditEvent
-from spendcap.services.keys import authenticate
+from spendcap.setup.keys import authenticate
 from tests.admin.pages import Staff
 
 

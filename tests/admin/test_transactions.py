@@ -7,8 +7,8 @@ from django.test.signals import template_rendered
 from psycopg.errors import LockNotAvailable
 
 from spendcap import services
+from spendcap.db.database import Database
 from spendcap.models import AuditEvent, Cap, Tenant
-from spendcap.services.database import Database
 from tests.admin.pages import Staff, our_models, row
 
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spendcap.client import _estimate
-from spendcap.client._protocols import Chat, is_free, provider_of
-from spendcap.client._reply import EventReply
+from spendcap.metering import estimate
+from spendcap.metering.protocols import Chat, is_free, provider_of
+from spendcap.metering.replies import EventReply
 from tests.client.providers import CLAUDE, EMBEDDER, GPT, HELLO, chat
 
 
@@ -107,12 +107,12 @@ def test_a_stream_reads_the_same_however_it_is_cut_up(newline, cuts, hide_usage)
 @pytest.mark.parametrize("text", ["", "plain " * 100, "日本語🧢" * 100])
 def test_text_is_estimated_at_no_less_than_a_token_a_byte(text):
     body = {"messages": [{"role": "user", "content": [{"type": "text", "text": text}]}]}
-    assert _estimate.prompt_tokens(body) > len(text.encode())
+    assert estimate.prompt_tokens(body) > len(text.encode())
 
 
 def test_an_image_is_not_estimated_by_its_size():
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 10**6}}
-    assert 5000 < _estimate.prompt_tokens({"messages": [{"content": [image]}]}) < 5100
+    assert 5000 < estimate.prompt_tokens({"messages": [{"content": [image]}]}) < 5100
 
 
 @pytest.mark.parametrize(

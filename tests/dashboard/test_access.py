@@ -7,8 +7,8 @@ from django.urls import reverse
 
 from spendcap import services
 from spendcap.dashboard import overview, urls
+from spendcap.ledger import rollups
 from spendcap.models import Job, JobResult
-from spendcap.services import rollups
 from tests.dashboard.pages import Viewer
 from tests.services.helpers import claim, dollar_cap, refused, spend
 

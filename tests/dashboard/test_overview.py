@@ -6,7 +6,7 @@ from django.test.utils import CaptureQueriesContext
 
 from spendcap import services
 from spendcap.dashboard import overview
-from spendcap.services import rollups
+from spendcap.ledger import rollups
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
 

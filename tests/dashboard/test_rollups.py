@@ -9,13 +9,14 @@ from django.db import connection
 from django.db.models import F
 
 from spendcap import services, tasks
+from spendcap.db import locks
+from spendcap.ledger import rollups
 from spendcap.models import Entry, Rollup
 from spendcap.models.functions import database_now
 from spendcap.models.rollups import ALL_TENANTS
 from spendcap.reports.rollups import Rollups, Spend, watermark
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import Calendar, Window
-from spendcap.services import locks, rollups
 from tests.services.helpers import claim, spend
 
 DOLLAR = 10**9

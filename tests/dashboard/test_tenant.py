@@ -6,9 +6,9 @@ import pytest
 
 from spendcap import services
 from spendcap.dashboard import breakdown, lists
+from spendcap.ledger import rollups
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import PERIODS
-from spendcap.services import rollups
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
 PAGE = "/tenants/acme/"

@@ -7,11 +7,10 @@ from django.db import connection
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from spendcap import services, tasks
+from spendcap.alerts import deliveries, sending
+from spendcap.alerts.destinations import new_secret
 from spendcap.errors import InvalidError
-from spendcap.jobs import alerts
 from spendcap.models import Alert, AuditEvent, Claim, Delivery, Destination
-from spendcap.services import deliveries
-from spendcap.services.destinations import new_secret
 from tests.harness.api import Api
 from tests.harness.install import ROOT, wait_for
 from tests.harness.receivers import Mailbox, Webhooks
@@ -45,7 +44,7 @@ def raise_alerts(*percents):
 
 def send():
     deliveries.dispatch()
-    alerts.send_due()
+    sending.send_due()
 
 
 def details():
@@ -159,7 +158,7 @@ def test_a_receiver_that_hangs_is_left_and_then_rested(acme, clock, hooks, monke
     webhook(hooks, "hang")
     raise_alerts(50, 60, 70)
     with monkeypatch.context() as hurried:
-        hurried.setattr(alerts, "SEND_SECONDS", 0.2)
+        hurried.setattr(sending, "SEND_SECONDS", 0.2)
         send()
     webhook(hooks, "ops")
     assert refused(2)

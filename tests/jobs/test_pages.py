@@ -3,9 +3,9 @@
 import pytest
 
 from spendcap import services
+from spendcap.jobs.web import walk
+from spendcap.jobs.web.fetcher import MAX_PAGE_BYTES
 from spendcap.models import Entry, JobNote, Refusal
-from spendcap.outbound import walk
-from spendcap.outbound.fetcher import MAX_PAGE_BYTES
 from tests.jobs.helpers import cap, ending, results, run, site_tally, submit, work
 from tests.outbound.site import head
 

@@ -6,8 +6,8 @@ from pydantic import TypeAdapter
 
 from spendcap import services
 from spendcap.api import jobs as views
+from spendcap.jobs import submission
 from spendcap.models import Job
-from spendcap.services import jobs
 from tests.harness.api import Api
 from tests.jobs.helpers import QUESTIONS, run, submit, work
 
@@ -114,7 +114,7 @@ def test_with_no_judge_the_setting_is_named(api, settings):
 
 
 def test_a_frozen_tenant_or_a_full_queue_is_refused(api, monkeypatch):
-    monkeypatch.setattr(jobs, "MAX_UNFINISHED", 1)
+    monkeypatch.setattr(submission, "MAX_UNFINISHED", 1)
     assert [api.post(JOBS, FETCH).status_code for _ in range(2)] == [202, 413]
     services.put_tenant("acme", frozen=True)
     assert api.post(JOBS, FETCH).json()["code"] == "tenant_frozen"

@@ -7,13 +7,12 @@ import pytest
 from django.db import OperationalError, connection
 
 from spendcap import services
-from spendcap.jobs import runners, turn
+from spendcap.jobs import line, runners, submission, turn
+from spendcap.jobs.progress import TurnLostError, TurnWriter
+from spendcap.jobs.spender import StoppedError
+from spendcap.jobs.web import walk
+from spendcap.ledger.requests import Reader
 from spendcap.models import Claim, Job, JobInput
-from spendcap.outbound import walk
-from spendcap.outbound.ledger import StoppedError
-from spendcap.services import job_queue, jobs
-from spendcap.services.job_turns import Lease, TurnLostError
-from spendcap.services.requests import Reader
 from tests.harness.install import wait_for
 from tests.jobs.helpers import (
     booked,
@@ -51,7 +50,7 @@ def test_tenants_take_turns_whatever_their_backlogs(site, clock, settings):
         for _ in range(count):
             submit("fetch", slug, urls=[site.url])
     order = []
-    while lease := job_queue.take():
+    while lease := line.take():
         order.append(lease.job.tenant.slug)
         lease.end(0, "completed")
         clock.advance(seconds=1)
@@ -60,7 +59,7 @@ def test_tenants_take_turns_whatever_their_backlogs(site, clock, settings):
 
 def test_one_tenant_cannot_take_every_worker(site):
     first, second, _ = (submit("fetch", urls=[site.url]) for _ in range(3))
-    assert (job_queue.take().job, job_queue.take().job, job_queue.take()) == (first, second, None)
+    assert (line.take().job, line.take().job, line.take()) == (first, second, None)
 
 
 @pytest.mark.parametrize("kind", ["fetch", "crawl", "judge"])
@@ -80,7 +79,7 @@ def test_a_long_job_makes_way_and_then_repeats_nothing(site, judge, monkeypatch,
     runners.run_next()
     job.refresh_from_db()
     assert (job.state, job.done < 20, job.seconds_run > 0) == ("queued", True, True)
-    assert (messages, job_queue.take().job) == (["wake"], waiting)
+    assert (messages, line.take().job) == (["wake"], waiting)
 
     assert (work(job).stop_reason, job.done, job.turn) == ("completed", 20, 2)
     assert job.spent == (judge_tally(judge) if kind == "judge" else site_tally(site))
@@ -89,37 +88,37 @@ def test_a_long_job_makes_way_and_then_repeats_nothing(site, judge, monkeypatch,
 
 def test_a_later_turn_has_only_what_is_left_of_the_limits(site):
     job = submit("fetch", urls=[site.page("/", "x" * 500)], total_bytes=400)
-    lease = job_queue.take()
+    lease = line.take()
     hold(lease, bytes=300)
     lease.end(1, None)
     assert (results(work(job))[0]["byte_count"], job.spent["bytes"]) == (100, 400)
 
     job = submit("fetch", urls=[site.url], total_seconds=5)
-    job_queue.take().end(5, None)
+    line.take().end(5, None)
     assert (work(job).stop_reason, len(site.requests)) == ("total_seconds", 1)
 
 
 def test_a_lost_message_is_sent_again(site, messages):
-    job_queue.resume()
+    line.resume()
     assert messages == []
     submit("fetch", urls=[site.url])
-    job_queue.resume()
+    line.resume()
     assert messages == ["wake", "wake"]
 
 
 def test_a_worker_that_was_taken_for_dead_may_only_tell_what_it_spent(site, clock):
     job = submit("fetch", urls=[site.url])
-    stale = job_queue.take()
+    stale = line.take()
     claim = hold(stale, bytes=1000)
     clock.advance(seconds=19)
     stale.renew(19)
     clock.advance(seconds=19)
-    job_queue.recover()
-    assert job_queue.take() is None
+    line.recover()
+    assert line.take() is None
 
     clock.advance(seconds=2)
-    job_queue.recover()
-    assert job_queue.take().job.spent == {"attempts": 1, "bytes": 1000}
+    line.recover()
+    assert line.take().job.spent == {"attempts": 1, "bytes": 1000}
     assert Claim.objects.get().estimated
     for write in (
         lambda: hold(stale, bytes=1),
@@ -136,7 +135,7 @@ def test_a_worker_that_was_taken_for_dead_may_only_tell_what_it_spent(site, cloc
 
 def test_a_crawl_whose_worker_dies_between_two_saves_loses_no_page(site, clock, monkeypatch):
     urls = [site.page(f"/{n}") for n in range(4)]
-    job, save = submit("crawl", urls=urls), Lease.save
+    job, save = submit("crawl", urls=urls), TurnWriter.save
 
     def last_finished_first(running, return_when):
         return list(as_completed(running))[::-1], set()
@@ -148,7 +147,7 @@ def test_a_crawl_whose_worker_dies_between_two_saves_loses_no_page(site, clock, 
 
     with monkeypatch.context() as dying:
         dying.setattr(walk, "wait", last_finished_first)
-        dying.setattr(Lease, "save", save_one)
+        dying.setattr(TurnWriter, "save", save_one)
         runners.run_next()
     clock.advance(minutes=1)
     pages = results(work(job))
@@ -158,15 +157,15 @@ def test_a_crawl_whose_worker_dies_between_two_saves_loses_no_page(site, clock, 
 
 def test_a_job_that_keeps_killing_workers_fails(site, clock):
     job = submit("fetch", urls=[site.url])
-    while job_queue.take():
+    while line.take():
         clock.advance(minutes=1)
-        job_queue.recover()
+        line.recover()
     job.refresh_from_db()
-    assert (ending(job), job.turn) == (("failed", "worker_lost", False), job_queue.MAX_LOST_TURNS)
+    assert (ending(job), job.turn) == (("failed", "worker_lost", False), line.MAX_LOST_TURNS)
 
 
 def test_a_fault_fails_the_job_and_is_logged(site, monkeypatch, caplog):
-    monkeypatch.setattr(Lease, "save", lambda *_: 1 / 0)
+    monkeypatch.setattr(TurnWriter, "save", lambda *_: 1 / 0)
     job = run(
         "fetch", urls=[site.page("/", "x"), site.page("/slow", stall=True)], total_seconds=600
     )
@@ -175,7 +174,7 @@ def test_a_fault_fails_the_job_and_is_logged(site, monkeypatch, caplog):
 
 @pytest.mark.parametrize("step", ["claim", "close", "save"])
 def test_a_reply_lost_after_the_commit_doubles_nothing(judge, monkeypatch, step):
-    real, faults = getattr(Lease, step), [OperationalError("the connection was lost")]
+    real, faults = getattr(TurnWriter, step), [OperationalError("the connection was lost")]
 
     def flaky(*args):
         outcome = real(*args)
@@ -183,7 +182,7 @@ def test_a_reply_lost_after_the_commit_doubles_nothing(judge, monkeypatch, step)
             raise faults.pop()
         return outcome
 
-    monkeypatch.setattr(Lease, step, flaky)
+    monkeypatch.setattr(TurnWriter, step, flaky)
     monkeypatch.setattr(turn, "close_old_connections", lambda: None)  # it would end the test's own
     monkeypatch.setattr(turn, "RETRY_WAITS", [0])
     job = run("judge", states=["x"], max_attempts=1)
@@ -197,7 +196,7 @@ def test_a_queued_job_is_cancelled_at_once(site):
 
 def test_nothing_is_claimed_after_a_cancel_even_if_the_worker_dies(site, clock):
     job = submit("fetch", urls=[site.url])
-    lease = job_queue.take()
+    lease = line.take()
     assert services.cancel_job("acme", job.id).cancelling
     with pytest.raises(StoppedError):
         hold(lease, bytes=1)
@@ -232,7 +231,7 @@ def test_results_are_deleted_after_their_retention(site, judge, clock, settings)
     recent = run("fetch", urls=[site.url])
     judging = submit("judge", pages_of=str(needed.id))
     clock.advance(days=1)
-    jobs.delete_old_results()
+    submission.delete_old_results()
     assert [job.results.count() for job in (old, needed, recent)] == [0, 1, 1]
     assert not JobInput.objects.filter(job=old).exists()
     old.refresh_from_db()
@@ -251,10 +250,10 @@ def test_a_deletion_lets_claims_in_and_resumes_after_a_crash(site, clock, monkey
         raise SystemExit
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(jobs, "RESULTS_PER_COMMIT", 2)
-        patch.setattr(jobs, "sleep", claim_and_crash)
-        jobs.delete_old_results()
+        patch.setattr(submission, "RESULTS_PER_COMMIT", 2)
+        patch.setattr(submission, "sleep", claim_and_crash)
+        submission.delete_old_results()
     job.refresh_from_db()
     assert (job.results_deleted, job.results.count()) == (True, 1)
-    jobs.delete_old_results()
+    submission.delete_old_results()
     assert (job.results.count(), JobInput.objects.count()) == (0, 0)

@@ -6,7 +6,8 @@ from django.db.models import F
 from django.db.transaction import atomic
 
 from spendcap import models, services
-from spendcap.services import deliveries, totals
+from spendcap.alerts import deliveries
+from spendcap.ledger import totals
 from tests.services.helpers import dollar_cap, refused, spend
 
 

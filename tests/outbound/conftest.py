@@ -4,14 +4,14 @@ from collections import Counter
 import pytest
 
 from spendcap import Budget
-from spendcap.outbound.fetcher import Fetcher
+from spendcap.jobs.spender import StoppedError
+from spendcap.jobs.web.fetcher import Fetcher
 from spendcap.outbound.http import GuardedClient
-from spendcap.outbound.ledger import StoppedError
 from tests.outbound.site import LOOPBACK, Site
 
 
-class MemoryLedger:
-    """The least that meets the `Ledger` protocol."""
+class MemorySpender:
+    """The least that meets the `Spender` protocol."""
 
     def __init__(self):
         self.caps = {}
@@ -53,7 +53,7 @@ class MemoryHold:
 
 @pytest.fixture
 def ledger():
-    ledger = MemoryLedger()
+    ledger = MemorySpender()
     yield ledger
     assert all(hold.outcome != "held" for hold in ledger.holds)
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from spendcap.outbound.crawler import Crawl, _site
-from spendcap.outbound.fetcher import Fetcher
-from spendcap.outbound.walk import walk
+from spendcap.jobs.web.crawler import Crawl, _site
+from spendcap.jobs.web.fetcher import Fetcher
+from spendcap.jobs.web.walk import walk
 from tests.outbound.site import Site
 
 

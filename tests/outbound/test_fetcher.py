@@ -3,9 +3,9 @@ import threading
 
 import pytest
 
-from spendcap.outbound.fetcher import MAX_PAGE_BYTES
-from spendcap.outbound.slices import FIRST_SLICE
-from spendcap.outbound.walk import PAGES_AT_ONCE, UrlList, walk
+from spendcap.jobs.web.fetcher import MAX_PAGE_BYTES
+from spendcap.jobs.web.slices import FIRST_SLICE
+from spendcap.jobs.web.walk import PAGES_AT_ONCE, UrlList, walk
 from tests.outbound.site import head
 
 

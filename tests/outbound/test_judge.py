@@ -7,9 +7,9 @@ from email.utils import formatdate
 import httpx2
 import pytest
 
-from spendcap.outbound import judge as judge_module
-from spendcap.outbound.judge import TRIES, Judge, retry_after
-from spendcap.outbound.questions import QUESTIONS, read_answers
+from spendcap.jobs import judge as judge_module
+from spendcap.jobs.judge import TRIES, Judge, retry_after
+from spendcap.rules.questions import QUESTIONS, read_answers
 from spendcap.testing import FakeJudge
 
 ASKED = QUESTIONS.validate_python(

@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from spendcap.outbound.text import read
+from spendcap.jobs.web.text import read
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,9 @@ from hypothesis.stateful import (
 )
 
 from spendcap import errors, services
+from spendcap.ledger import upkeep
 from spendcap.models import Tenant
 from spendcap.reports.budget import budget_lines
-from spendcap.services import upkeep
 from tests.services.helpers import booked
 
 USERS = ["a", "b", None]

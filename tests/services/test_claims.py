@@ -6,8 +6,8 @@ import pytest
 from django.db import connection
 
 from spendcap import errors, services
+from spendcap.ledger import upkeep
 from spendcap.models import Claim, Counter, Entry
-from spendcap.services import upkeep
 from tests.services.helpers import booked, claim, dollar_cap, refused, spend, stands
 
 pytestmark = pytest.mark.usefixtures("ledger")

@@ -1,9 +1,9 @@
 import pytest
 
 from spendcap import errors, services
+from spendcap.ledger import upkeep
+from spendcap.ledger.events import MAX_REFUSAL_ROWS
 from spendcap.models import Alert, Refusal
-from spendcap.services import upkeep
-from spendcap.services.events import MAX_REFUSAL_ROWS
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
 pytestmark = pytest.mark.usefixtures("ledger")

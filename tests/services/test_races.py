@@ -11,9 +11,9 @@ from django.db import connection
 from django.db.transaction import atomic
 
 from spendcap import errors, services
+from spendcap.db import locks
+from spendcap.ledger.locked import LockedLedger
 from spendcap.models import Claim, Tenant
-from spendcap.services import locks
-from spendcap.services.book import Book
 from tests.services.helpers import booked, claim, dollar_cap, stands
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -61,13 +61,13 @@ def granted(processes, tries, usd, tenant=lambda index: "acme", **body):
 @pytest.fixture
 def slow_writes(monkeypatch):
     """Widen the gap between reading and writing, so that an unguarded race is always lost."""
-    write = Book.write
+    write = LockedLedger.write
 
-    def slow(book):
-        time.sleep(0.05 if book._changed else 0)
-        write(book)
+    def slow(ledger):
+        time.sleep(0.05 if ledger._changed else 0)
+        write(ledger)
 
-    monkeypatch.setattr(Book, "write", slow)
+    monkeypatch.setattr(LockedLedger, "write", slow)
 
 
 @pytest.fixture(params=["locked", "unlocked"])

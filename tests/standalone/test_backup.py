@@ -17,7 +17,7 @@ from datetime import UTC, datetime
 from axes.models import AccessAttempt
 from django.contrib.auth.models import Permission, User
 from spendcap import models, services, tasks
-from spendcap.services import deliveries
+from spendcap.alerts import deliveries
 from spendcap.standalone import first_start
 
 first_start.migrate()

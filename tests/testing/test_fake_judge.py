@@ -9,8 +9,8 @@ import pytest
 import typesafe_sdk
 from typesafe_sdk._schemas.models import HTTPValidationError, SystemOneRequest, SystemOneResponse
 
-from spendcap.outbound.judge import Judge
-from spendcap.outbound.questions import QUESTIONS
+from spendcap.jobs.judge import Judge
+from spendcap.rules.questions import QUESTIONS
 from spendcap.testing import FakeJudge
 from tests.outbound.conftest import MemoryLedger
 from tests.outbound.site import Site

@@ -7,7 +7,7 @@ from django.core.management import CommandError
 from spendcap.management.base import SpendcapCommand
 from spendcap.reports.changes import summary_in_words
 from spendcap.rules.limits import MAX_BODY_BYTES
-from spendcap.services.imports import import_caps
+from spendcap.setup.imports import import_caps
 
 
 class Command(SpendcapCommand):

@@ -7,7 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from spendcap.jobs.runners import run_next
-from spendcap.services.jobs import submit_job
+from spendcap.jobs.submission import submit_job
 from spendcap.testing import FakeJudge
 
 PAGES = {

@@ -9,8 +9,8 @@ from django.contrib.auth.models import User
 from django.core.management import CommandError, call_command
 
 from spendcap import conf, services
+from spendcap.ledger import rollups
 from spendcap.management.base import SpendcapCommand
-from spendcap.services import rollups
 from spendcap.standalone import first_start
 from spendcap.standalone.demo import jobs, traffic
 

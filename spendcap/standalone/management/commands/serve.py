@@ -8,8 +8,8 @@ from django.conf import settings
 from django.core.management import CommandError
 from django.db import connection
 
+from spendcap.alerts.deliveries import SENDERS
 from spendcap.management.base import SpendcapCommand
-from spendcap.services.deliveries import SENDERS
 from spendcap.standalone import first_start
 from spendcap.standalone.settings import env
 from spendcap.standalone.supervisor import supervise

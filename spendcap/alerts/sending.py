@@ -1,0 +1,116 @@
+"""Sends deliveries: as email, and as Standard Webhooks through the address guard."""
+
+import json
+import logging
+import time
+from collections.abc import Callable
+from email.utils import parseaddr
+from typing import NamedTuple
+from urllib.parse import urljoin
+
+from django.conf import settings
+from django.core import mail
+from django.template.loader import render_to_string
+from django.urls import NoReverseMatch, reverse
+from django.utils import timezone
+from django.utils.encoding import punycode
+from standardwebhooks import Webhook
+
+from spendcap import conf
+from spendcap.alerts import deliveries
+from spendcap.models import Alert, Delivery
+from spendcap.outbound.http import GuardedClient, RequestError
+from spendcap.reports import alerts, records
+from spendcap.rules.destinations import SEND_SECONDS
+
+logger = logging.getLogger(__name__)
+
+TURN_SECONDS = 5  # then beat wakes a new sender, and a worker that is stopping can stop
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    detail: str
+
+
+def send_due(call_help: Callable[[], None] = lambda: None) -> None:
+    """Send one delivery after another. Any number of senders may run at once.
+
+    Beat wakes only one, so that few messages pile up behind a stopped worker. Each wakes the next.
+    """
+    ends, helped = time.monotonic() + TURN_SECONDS, False
+    while time.monotonic() < ends and (delivery := deliveries.take()):
+        if not helped:
+            call_help()
+            helped = True
+        ok, detail = _send(delivery)
+        deliveries.finish(delivery, ok=ok, detail=detail.replace("\0", "")[:300])
+
+
+def _send(delivery: Delivery) -> Outcome:
+    try:
+        return _post(delivery) if delivery.destination.url else _mail(delivery)
+    except (RequestError, OSError) as error:  # smtplib's errors are OSErrors
+        return Outcome(False, str(error) or type(error).__name__)
+    except Exception:
+        logger.exception("Could not send delivery %s", delivery.pk)
+        return Outcome(False, "an unexpected error; the worker's log has the cause")
+
+
+def _post(delivery: Delivery) -> Outcome:
+    alert, destination = delivery.alert, delivery.destination
+    event = {
+        "type": f"alert.{alert.kind}" if alert else "test",
+        "timestamp": records.moment((alert or delivery).created_at),
+        "data": _data(alert) if alert else {"destination": destination.name},
+    }
+    body, message_id, now = json.dumps(event), alerts.message_id(delivery), timezone.now()
+    headers = {
+        "content-type": "application/json",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Webhook(destination.secret).sign(message_id, now, body),
+    }
+    ends = time.monotonic() + SEND_SECONDS
+    client = GuardedClient(conf.allowed_networks())
+    # Only the status counts, so the reply's body is never read.
+    with client.stream(
+        "POST",
+        destination.url,
+        lambda: ends - time.monotonic(),
+        headers=headers,
+        content=body.encode(),
+    ) as response:
+        return Outcome(response.is_success, f"HTTP {response.status_code}")
+
+
+def _mail(delivery: Delivery) -> Outcome:
+    if not conf.can_send_email():
+        return Outcome(False, "no mail server is set; see SPENDCAP_EMAIL_URL")
+    data = _data(delivery.alert) if delivery.alert else None
+    context = {"alert": data, "destination": delivery.destination.name}
+    domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
+    mail.EmailMessage(
+        subject=f"[spendcap] {data['summary'] if data else 'A test alert'}",
+        body=render_to_string("spendcap/alert_email.txt", context).strip() + "\n",
+        to=[delivery.destination.email],
+        headers={
+            "Message-ID": f"<{alerts.message_id(delivery)}@{punycode(domain)}>",
+            "Auto-Submitted": "auto-generated",
+        },
+        connection=mail.get_connection(timeout=SEND_SECONDS),
+    ).send()
+    return Outcome(True, "accepted by the mail server")
+
+
+def _data(alert: Alert) -> records.Record:
+    return {**alerts.alert(alert), "link": _link(alert)}
+
+
+def _link(alert: Alert) -> str | None:
+    page, args = ("tenant", [alert.tenant.slug]) if alert.tenant else ("overview", [])
+    try:
+        path = reverse(f"spendcap:{page}", args=args)
+    except NoReverseMatch:  # a host need not include our URLs
+        return None
+    return urljoin(conf.public_url(), path) if conf.public_url() else None

@@ -1,0 +1,1 @@
+"""Transactions, locks and hand-written SQL: what every write stands on. Private."""

@@ -1,0 +1,154 @@
+"""What a worker writes during its turn at a job, and how a job ends.
+
+A job's row is locked after its tenant's, and changes in the same commit as its claims. So whenever
+a worker dies, the row says exactly what was spent and what is still held.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any
+
+from spendcap.db.locks import lock_tenant, reaching_database, transaction
+from spendcap.errors import BudgetExceededError, SpendcapError
+from spendcap.jobs.spender import StoppedError
+from spendcap.ledger import claims
+from spendcap.models import Claim, Job, JobResult
+from spendcap.models.functions import database_now
+from spendcap.rules import claims as rules
+from spendcap.rules.amounts import ATTEMPTS, INPUT_TOKENS, Units
+from spendcap.rules.operations import Open, Release, Settle
+
+LEASE = timedelta(seconds=20)
+
+_STATES = {
+    "cancelled": "cancelled",
+    **dict.fromkeys(("error", "judge_error", "unknown_price", "worker_lost"), "failed"),
+}
+
+
+class TurnLostError(Exception):
+    """This worker was taken for dead, and the job is no longer its to run."""
+
+
+@contextmanager
+def lock_job(job: Job) -> Iterator[Job]:
+    """The job as it now stands, under its tenant's lock. It is saved on leaving."""
+    with lock_tenant(job.tenant.slug):
+        locked = Job.objects.select_for_update(no_key=True).get(pk=job.pk)
+        locked.tenant = job.tenant
+        yield locked
+        locked.save()
+
+
+def finish(job: Job, reason: str, detail: str = "") -> None:
+    """End a locked job. Any reason but "completed", "cancelled" or a failure names a limit."""
+    book_holds(job)
+    job.state = _STATES.get(reason, "succeeded")
+    job.truncated = job.state == "succeeded" and reason != "completed"
+    job.stop_reason, job.detail, job.cancelling = reason, detail, False
+    job.finished_at, job.lease_until = database_now(), None
+    if reason == "completed":
+        job.total = job.done
+    job.notes.all().delete()
+
+
+def requeue(job: Job) -> None:
+    """End a locked job's turn, and put it back in line."""
+    if job.cancelling:
+        finish(job, "cancelled")
+    else:
+        book_holds(job)
+        job.state, job.lease_until = "queued", None
+
+
+def book_holds(job: Job) -> None:
+    """A worker that vanished may well have spent, so what it held is booked as estimated."""
+    for claim_id in list(job.holds):
+        _close(job, Settle(claim_id, rules.Settlement(), None))
+
+
+def _close(job: Job, operation: Settle | Release) -> None:
+    counted: Units = {}
+    if operation.id in job.holds:
+        job.holds.remove(operation.id)
+    else:  # a retry, or the truth from a worker that was taken for dead
+        counted = Claim.objects.get(id=operation.id).as_rule().settled or {}
+    [outcome] = claims.run(job.tenant.slug, [operation])
+    if isinstance(outcome, SpendcapError):  # somebody else closed it, and their word stands
+        booked = Claim.objects.get(id=operation.id).as_rule().settled or {}
+    else:
+        booked = outcome.claim.settled or {}
+    for meter in {**counted, **booked}:
+        job.spent[meter] = job.spent.get(meter, 0) + booked.get(meter, 0) - counted.get(meter, 0)
+
+
+class TurnWriter:
+    """One turn's right to a job. Every method is safe to retry."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job  # as it stood when the turn began
+        self._ours = Job.objects.filter(pk=job.pk, turn=job.turn, state="running")
+
+    @reaching_database()
+    def renew(self, seconds_run: float) -> bool:
+        """Keep the job, and say whether it is being cancelled."""
+        if not self._ours.update(lease_until=database_now() + LEASE, seconds_run=seconds_run):
+            raise TurnLostError
+        return self._ours.filter(cancelling=True).exists()
+
+    def claim(self, request: Open) -> rules.Claim:
+        """Hold amounts under the job's limits and its tenant's caps, or raise StoppedError."""
+        with lock_job(self.job) as job:
+            self._check_turn(job)
+            if request.id not in job.holds:
+                _check_limits(job)
+            [outcome] = claims.run(job.tenant.slug, [request])
+            if isinstance(outcome, claims.Done):
+                job.holds = list({*job.holds, request.id})
+                return outcome.claim
+        # Raised after the commit, which keeps the record of the refusal.
+        meter = outcome.limit if isinstance(outcome, BudgetExceededError) else ""
+        raise StoppedError(outcome.code, outcome.detail, meter=meter)
+
+    def close(self, operation: Settle | Release) -> None:
+        """Spend that happened is booked even after the turn is lost."""
+        with lock_job(self.job) as job:
+            _close(job, operation)
+
+    def save(self, result: Mapping[str, Any] | None, note: Mapping[str, Any] | None) -> None:
+        # A page may be large, so this does without the tenant's lock.
+        with transaction():
+            job = Job.objects.select_for_update(no_key=True).get(pk=self.job.pk)
+            self._check_turn(job)
+            if result is not None:
+                if job.results.filter(index=result["index"]).exists():
+                    return
+                JobResult.objects.create(job=job, **result)
+                self._ours.update(done=job.done + 1, lost_turns=0)
+            if note is not None:
+                job.notes.create(note=note)
+
+    def end(self, seconds_run: float, reason: str | None, detail: str = "") -> None:
+        """Finish the job or, with no reason, put it back in line."""
+        with lock_job(self.job) as job:
+            self._check_turn(job)
+            job.seconds_run = seconds_run
+            if reason is None:
+                requeue(job)
+            else:
+                finish(job, reason, detail)
+
+    def _check_turn(self, job: Job) -> None:
+        if (job.turn, job.state) != (self.job.turn, "running"):
+            raise TurnLostError
+
+
+def _check_limits(job: Job) -> None:
+    """`SpendCap`'s rule, on counters that outlive the worker."""
+    if job.cancelling:
+        raise StoppedError("cancelled")
+    for meter in (ATTEMPTS, INPUT_TOKENS):
+        limit = job.options.get(f"max_{meter}")
+        if limit is not None and job.spent[meter] >= limit:
+            raise StoppedError(f"max_{meter}")

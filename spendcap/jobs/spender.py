@@ -1,0 +1,38 @@
+"""What outbound requests need from a ledger: claim before sending, settle afterwards."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+Amounts = Mapping[str, int]
+
+
+class Hold(Protocol):
+    @property
+    def granted(self) -> Amounts: ...
+
+    def settle(
+        self, amounts: Amounts | None = None, *, failed: bool = False, model: str | None = None
+    ) -> None:
+        """Book `amounts`; or only the attempt, if `failed`; or else the grant, as estimated."""
+
+    def release(self) -> None:
+        """Give everything back, because nothing was sent."""
+
+
+class Spender(Protocol):
+    """Must be safe to call from several threads."""
+
+    def claim(
+        self, amounts: Amounts, *, minimum: Amounts | None = None, model: str | None = None
+    ) -> Hold:
+        """Hold `amounts`, or raise `StoppedError`."""
+
+
+class StoppedError(Exception):
+    """Nothing more may be sent. `reason` becomes the job's `stop_reason`."""
+
+    def __init__(self, reason: str, detail: str = "", *, meter: str = "") -> None:
+        super().__init__(detail or reason)
+        self.reason = reason
+        self.detail = detail
+        self.meter = meter

@@ -1,0 +1,1 @@
+"""Fetching and crawling pages. No Django: spend goes through a `Spender`."""

@@ -1,0 +1,145 @@
+"""The itinerary of a crawl job: breadth first, on the starting sites, each page once."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+
+from spendcap.errors import InvalidError
+from spendcap.jobs.web.fetcher import Fetcher, Page, SkippedError
+from spendcap.jobs.web.robots import Robots
+from spendcap.jobs.web.walk import Note, Step
+from spendcap.outbound.addresses import parse_url
+
+# Some links turn out to be disallowed or to redirect to a known page, so more are kept than
+# `max_pages`; a site with endless links must not fill the memory.
+_SPARE_LINKS = 5_000
+
+
+class Crawl:
+    """Its state changes only by applying a note, so that replaying the notes restores it."""
+
+    def __init__(
+        self,
+        fetcher: Fetcher,
+        urls: Sequence[str],
+        notes: Iterable[Note] = (),
+        *,
+        max_pages: int,
+        max_depth: int,
+    ) -> None:
+        self._fetcher = fetcher
+        self._robots = Robots(fetcher)
+        self._max_pages = max_pages
+        self._max_depth = max_depth
+        self._lock = threading.Lock()
+        self._waiting = {str(parse_url(url)): 0 for url in urls}  # URL -> depth
+        self._running: dict[str, int] = {}
+        self._visited: set[str] = set()
+        self._too_deep: set[str] = set()
+        self._sites = {_site(url) for url in self._waiting}
+        self._pages = 0
+        self._dropped_links = False
+        for note in notes:
+            self._robots.remember(note["robots"])
+            self._apply(note)
+
+    def next_visit(self) -> Callable[[], Step | None] | None:
+        with self._lock:
+            if not self._waiting or self._pages + len(self._running) >= self._max_pages:
+                return None
+            url = min(self._waiting, key=self._waiting.__getitem__)
+            depth = self._waiting[url]
+            if depth > min(self._running.values(), default=depth) + 1:
+                return None  # a page still in flight may link to it by a shorter path
+            self._running[url] = self._waiting.pop(url)
+            self._visited.add(url)
+            return partial(self._visit, url, depth)
+
+    def ending(self) -> str | None:
+        if self._waiting:
+            return "max_pages" if self._pages >= self._max_pages else None
+        if self._dropped_links:
+            return "max_pages"
+        return "max_depth" if self._too_deep - self._visited else "completed"
+
+    def _visit(self, url: str, depth: int) -> Step | None:
+        note: Note = {"visited": [], "robots": {}, "depth": depth + 1}
+        skipped = False
+
+        def check(target: str) -> None:
+            nonlocal skipped
+            if _site(target) not in self._sites:
+                raise SkippedError("it redirects away from the crawl's sites")
+            # A loop among this page's own redirects is left for `max_redirects` to report.
+            if target != url and target not in note["visited"] and not self._first_visit(target):
+                skipped = True
+                raise SkippedError("it redirects to a page that was visited already")
+            note["visited"].append(target)
+            try:
+                self._robots.admit(target, note["robots"])
+            except SkippedError:
+                skipped = depth > 0  # the caller is told only about a URL that it named
+                raise
+
+        page = self._fetcher.fetch(url, check=check)
+        if page.never_started:
+            return None
+        links = list(self._links(page))
+        with self._lock:
+            del self._running[url]
+            self._note_links(note, links)
+            note["is_page"] = not skipped
+            self._apply(note)
+            return Step(note, None if skipped else page)
+
+    def _first_visit(self, url: str) -> bool:
+        with self._lock:
+            first = url not in self._visited
+            self._visited.add(url)
+            self._waiting.pop(url, None)
+            return first
+
+    def _links(self, page: Page) -> Iterator[str]:
+        if page.status is None or page.status >= 300:
+            return
+        base = page.final_url
+        with suppress(InvalidError):
+            base = str(parse_url(page.document.base, base=base))
+        for link in page.document.links:
+            with suppress(InvalidError):
+                if _site(url := str(parse_url(link, base=base))) in self._sites:
+                    yield url
+
+    def _note_links(self, note: Note, links: list[str]) -> None:
+        """Write down only what is news, so that notes stay small."""
+        depth = note["depth"]
+        fresh = [url for url in dict.fromkeys(links) if url not in self._visited]
+        closer = [url for url in fresh if self._waiting.get(url, depth) > depth]
+        new = [url for url in fresh if url not in self._waiting]
+        too_deep = depth > self._max_depth
+        if too_deep:
+            new = [url for url in new if url not in self._too_deep]
+        known = len(self._too_deep) if too_deep else len(self._visited) + len(self._waiting)
+        room = max(0, self._max_pages + _SPARE_LINKS - known)
+        note["links"] = closer + new[:room]
+        note["dropped_links"] = len(new) > room and not too_deep
+
+    def _apply(self, note: Note) -> None:
+        self._pages += note["is_page"]
+        self._dropped_links |= note["dropped_links"]
+        for url in note["visited"]:
+            self._visited.add(url)
+            self._waiting.pop(url, None)
+        if note["depth"] > self._max_depth:
+            self._too_deep.update(note["links"])
+            return
+        for url in note["links"]:
+            if url not in self._visited:
+                self._waiting[url] = min(note["depth"], self._waiting.get(url, note["depth"]))
+
+
+def _site(url: str) -> tuple[bytes, int | None]:
+    """A site is a host, with or without `www.`, and a port; http and https are the same site."""
+    parsed = parse_url(url)
+    return parsed.raw_host.removeprefix(b"www."), parsed.port

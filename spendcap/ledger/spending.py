@@ -1,0 +1,100 @@
+"""Claims and settles for Python callers, with amounts as Decimal or int."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any, Unpack
+from uuid import UUID
+
+from spendcap.db.locks import reaching_database
+from spendcap.errors import SpendcapError
+from spendcap.ledger.claims import Done, run_one
+from spendcap.ledger.requests import Reader, run_batch
+from spendcap.models.meters import decimals
+from spendcap.rules.amounts import Units, to_number
+from spendcap.rules.bodies import BatchBody, ClaimBody, ExtendBody, SettleBody, SpendBody
+from spendcap.rules.claims import State
+from spendcap.rules.fields import check
+
+Numbers = dict[str, int | Decimal]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClaimResult:
+    """A claim as it stands. Only the state "held" permits spending."""
+
+    id: str
+    state: State
+    granted: Numbers
+    settled: Numbers | None
+    overrun: Numbers
+    truncated: bool
+    estimated: bool
+    labels: dict[str, str]
+    created_at: datetime
+    expires_at: datetime
+    replayed: bool
+
+
+@reaching_database()
+def claim(
+    tenant: str, *, idempotency_key: str | None = None, **body: Unpack[ClaimBody]
+) -> ClaimResult:
+    """Hold amounts before spending them, or raise BudgetExceededError."""
+    return _result(run_one(tenant, Reader(tenant).claim(body, idempotency_key)))
+
+
+@reaching_database()
+def spend(
+    tenant: str, *, idempotency_key: str | None = None, **body: Unpack[SpendBody]
+) -> ClaimResult:
+    """Claim and settle at once."""
+    return _result(run_one(tenant, Reader(tenant).spend(body, idempotency_key)))
+
+
+@reaching_database()
+def settle(tenant: str, claim_id: str | UUID, **body: Unpack[SettleBody]) -> ClaimResult:
+    """Free the hold and book what was spent."""
+    return _result(run_one(tenant, Reader(tenant).settle(claim_id, body)))
+
+
+def release(tenant: str, claim_id: str | UUID) -> ClaimResult:
+    """Nothing was sent: give all of the hold back."""
+    return _result(run_one(tenant, Reader(tenant).release(claim_id, {})))
+
+
+def extend(tenant: str, claim_id: str | UUID, **body: Unpack[ExtendBody]) -> ClaimResult:
+    """Move the expiry to `ttl_seconds` from now."""
+    return _result(run_one(tenant, Reader(tenant).extend(claim_id, body)))
+
+
+@reaching_database()
+def batch(
+    tenant: str, operations: Sequence[Mapping[str, Any]]
+) -> list[ClaimResult | SpendcapError]:
+    """Many operations in one commit. Each gives its claim or its error, in order."""
+    items = check(BatchBody, {"operations": list(operations)})["operations"]
+    outcomes = run_batch(tenant, items)
+    return [each if isinstance(each, SpendcapError) else _result(each) for each in outcomes]
+
+
+def _result(done: Done) -> ClaimResult:
+    claim = done.claim
+    return ClaimResult(
+        id=str(UUID(claim.id)),
+        state=claim.state,
+        granted=_numbers(claim.granted),
+        settled=_numbers(claim.settled) if claim.settled else None,
+        overrun=_numbers(claim.overrun),
+        truncated=claim.truncated,
+        estimated=claim.estimated,
+        labels=dict(claim.labels),
+        created_at=claim.created_at,
+        expires_at=claim.expires_at,
+        replayed=done.replayed,
+    )
+
+
+def _numbers(units: Units) -> Numbers:
+    return {meter: to_number(amount, decimals(meter)) for meter, amount in units.items()}

@@ -1,0 +1,45 @@
+"""Every write. These names are public, as docs/services.md gives them; their modules are not.
+
+Each call commits before it returns, so it cannot be made inside an atomic block of your own.
+"""
+
+from spendcap.alerts.destinations import delete_destination, put_destination
+from spendcap.jobs.submission import cancel_job, submit_job
+from spendcap.ledger.corrections import adjust, top_up
+from spendcap.ledger.spending import ClaimResult, batch, claim, extend, release, settle, spend
+from spendcap.ledger.verification import verify
+from spendcap.setup.caps import delete_cap, put_cap
+from spendcap.setup.keys import create_key, revoke_key
+from spendcap.setup.meters import put_meter
+from spendcap.setup.plans import delete_plan, put_plan
+from spendcap.setup.prices import delete_price, put_price
+from spendcap.setup.tenants import put_tenant, remove_tenant, set_members
+
+__all__ = [
+    "ClaimResult",
+    "adjust",
+    "batch",
+    "cancel_job",
+    "claim",
+    "create_key",
+    "delete_cap",
+    "delete_destination",
+    "delete_plan",
+    "delete_price",
+    "extend",
+    "put_cap",
+    "put_destination",
+    "put_meter",
+    "put_plan",
+    "put_price",
+    "put_tenant",
+    "release",
+    "remove_tenant",
+    "revoke_key",
+    "set_members",
+    "settle",
+    "spend",
+    "submit_job",
+    "top_up",
+    "verify",
+]

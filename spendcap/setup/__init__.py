@@ -1,0 +1,1 @@
+"""What an admin sets: tenants, plans, caps, meters, prices and keys. Private."""

@@ -1,0 +1,102 @@
+"""Setting and deleting the caps of a tenant, a plan or the platform."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Unpack
+
+from spendcap.db import audit
+from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database
+from spendcap.errors import InvalidError, NotFoundError
+from spendcap.ledger import stale_counters
+from spendcap.models import Cap
+from spendcap.models.meters import decimals
+from spendcap.reports import records
+from spendcap.rules.amounts import decimals_of, to_units
+from spendcap.rules.bodies import CapBody
+from spendcap.rules.fields import CapName, check
+from spendcap.rules.limits import MAX_CAPS
+from spendcap.rules.operations import with_model
+from spendcap.setup.plans import find_plan
+
+
+class _Owner(NamedTuple):
+    columns: dict[str, int | None]
+    name: str
+    tenant: str = ""
+
+
+@reaching_database()
+def put_cap(
+    name: str,
+    *,
+    tenant: str | None = None,
+    plan: str | None = None,
+    platform: bool = False,
+    actor: str = audit.PROGRAM,
+    **body: Unpack[CapBody],
+) -> tuple[Cap, bool]:
+    """Create or replace a cap of one tenant, one plan or the platform. Also says if it is new."""
+    check(CapName, name, field="name")
+    fields = _read(check(CapBody, body))
+    if platform and fields["per"]:
+        raise InvalidError("a platform cap cannot be kept per label", field="per")
+    with _lock(tenant, plan, platform) as owner:
+        siblings = Cap.objects.filter(**owner.columns)
+        old = siblings.filter(name=name).first()
+        if old is None and siblings.count() >= MAX_CAPS:
+            raise InvalidError(f"{owner.name} already has {MAX_CAPS} caps, the most", field="name")
+        cap = Cap(pk=old.pk if old else None, name=name, **owner.columns, **fields)
+        cap.save()
+        stale_counters.delete_for_caps([(old, cap)])
+        _audit(actor, owner, name, old, cap)
+    return cap, old is None
+
+
+def delete_cap(
+    name: str,
+    *,
+    tenant: str | None = None,
+    plan: str | None = None,
+    platform: bool = False,
+    actor: str = audit.PROGRAM,
+) -> None:
+    """Delete a cap. If it replaced a plan's, that one is in force again."""
+    with _lock(tenant, plan, platform) as owner:
+        cap = Cap.objects.filter(name=name, **owner.columns).first()
+        if cap is None:
+            raise NotFoundError(f"{owner.name} has no cap {name!r}")
+        _audit(actor, owner, name, cap, None)
+        cap.delete()
+
+
+def _read(body: CapBody) -> dict[str, Any]:
+    places = decimals_of(body["meter"], decimals, field="meter")
+    return {
+        "meter": body["meter"],
+        "amount": to_units(body["amount"], places, field="amount"),
+        "period": body["period"],
+        "mode": body.get("mode", "enforce"),
+        "match": with_model(body.get("match", {}), field="match"),
+        "per": body.get("per") or "",
+        "alert_at": sorted(set(body.get("alert_at", []))),
+    }
+
+
+@contextmanager
+def _lock(tenant: str | None, plan: str | None, platform: bool) -> Iterator[_Owner]:
+    if (tenant is not None) + (plan is not None) + platform != 1:
+        raise TypeError("give exactly one of tenant=, plan= and platform=True")
+    if tenant is not None:
+        with lock_tenant(tenant) as locked:
+            yield _Owner({"tenant_id": locked.id, "plan_id": None}, f"tenant {tenant}", tenant)
+    elif plan is not None:
+        with lock_shared_caps(exclusive=True):
+            yield _Owner({"tenant_id": None, "plan_id": find_plan(plan).pk}, f"plan {plan}")
+    else:
+        with lock_shared_caps(exclusive=True):
+            yield _Owner({"tenant_id": None, "plan_id": None}, "platform")
+
+
+def _audit(actor: str, owner: _Owner, name: str, old: Cap | None, new: Cap | None) -> None:
+    before, after = (records.cap(cap) if cap else None for cap in (old, new))
+    audit.record(actor, "cap", f"{name} of {owner.name}", before, after, tenant=owner.tenant)

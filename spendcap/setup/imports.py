@@ -1,0 +1,156 @@
+"""Tenants and caps from a CSV file, all or nothing.
+
+`put_tenant` and `put_cap` for each row would hold the first tenant's lock for many seconds. Here
+the file is read before any lock is taken, and the changes are written in bulk.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from copy import copy
+from typing import Any, TypeVar
+
+from django.db import IntegrityError
+from django.db.models import Model
+from django.utils import timezone
+
+from spendcap.db import audit
+from spendcap.db.database import Database, Row
+from spendcap.db.locks import lock_tenants, reaching_database
+from spendcap.errors import TooLargeError, UnavailableError
+from spendcap.ledger import stale_counters
+from spendcap.models import AuditEvent, Cap, Plan, Tenant
+from spendcap.models.meters import all_meters
+from spendcap.reports import records
+from spendcap.reports.changes import Change
+from spendcap.rules.bodies import TenantBody
+from spendcap.rules.cap_files import Errors, Stated, read_cap_file
+from spendcap.rules.limits import MAX_CAPS
+
+M = TypeVar("M", bound=Model)
+
+# A tenant's claims wait while all changes are written, and give up after 3 seconds.
+MAX_CHANGES = 6000
+
+
+@reaching_database()
+def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRAM) -> list[Change]:
+    """Create and change what the file states, delete nothing, and say what changed."""
+    plans = list(Plan.objects.values_list("slug", flat=True))
+    stated = read_cap_file(data, all_meters(), plans)
+    existing = set(Tenant.objects.values_list("slug", flat=True))
+    errors = Errors()
+    errors.look_alikes("tenant", stated, existing)
+    errors.raise_any()
+    changes = _Draft(stated).changes
+    changing = {change.tenant: stated[change.tenant] for change in changes}
+    if len(changes) > MAX_CHANGES and not existing.isdisjoint(changing):
+        reason = f"would make {len(changes)} changes, and the most is {MAX_CHANGES}; split it"
+        raise TooLargeError(f"file: {reason}")
+    if dry_run or not changes:
+        return changes
+    try:
+        with lock_tenants(changing):
+            draft = _Draft(changing)  # again, since the first was read without the locks
+            if not existing.issuperset(draft.found):  # a newer tenant may have escaped the locks
+                raise _created_meanwhile()
+            draft.write(actor)
+    except IntegrityError as error:
+        raise _created_meanwhile() from error
+    return draft.changes
+
+
+def _created_meanwhile() -> UnavailableError:
+    reason = "one of the file's tenants was created meanwhile; it is safe to retry"
+    return UnavailableError(reason, retry_after=1)
+
+
+class _Draft:
+    """The rows as the file would leave them."""
+
+    def __init__(self, stated: Mapping[str, Stated]) -> None:
+        self.changes: list[Change] = []
+        self._tenants: list[tuple[Tenant | None, Tenant]] = []
+        self._caps: list[tuple[Tenant, Cap | None, Cap]] = []
+        self._errors = Errors()
+        self._plans = {plan.slug: plan for plan in Plan.objects.all()}
+        self._default_plan = next((plan for plan in self._plans.values() if plan.default), None)
+        tenants = Tenant.objects.filter(slug__in=list(stated))
+        self.found = {tenant.slug: tenant for tenant in tenants.select_related("plan")}
+        caps: dict[int | None, dict[str, Cap]] = defaultdict(dict)
+        for cap in Cap.objects.filter(tenant__in=tenants).order_by():
+            caps[cap.tenant_id][cap.name] = cap
+        for slug, says in stated.items():
+            tenant = self._draft_tenant(slug, self.found.get(slug), says)
+            self._draft_caps(tenant, caps[tenant.pk], says.caps)
+        self._errors.raise_any()
+
+    def write(self, actor: str) -> None:
+        Tenant.objects.bulk_create(  # an upsert, since `bulk_update` is far slower
+            [new for _, new in self._tenants],
+            update_conflicts=True,
+            unique_fields=["id"],
+            update_fields=list(TenantBody.__annotations__),
+        )
+        for tenant, _, cap in self._caps:
+            cap.tenant_id = tenant.pk  # a new tenant has had none until now
+        database = Database()
+        now = timezone.now()
+        events = (
+            audit.event(actor, each.kind, each.subject, each.before, each.after, tenant=each.tenant)
+            for each in self.changes
+        )
+        database.write(
+            {
+                Cap: [_row(new) for _, _, new in self._caps],
+                AuditEvent: [_row(event, at=now) for event in events],
+            }
+        )
+        stale_counters.delete_for_tenants(self._tenants)
+        stale_counters.delete_for_caps([(old, new) for _, old, new in self._caps])
+
+    def _draft_tenant(self, slug: str, old: Tenant | None, says: Stated) -> Tenant:
+        fields = dict(says.fields)
+        if fields.get("plan"):
+            fields["plan"] = self._plans.get(fields["plan"])
+            if fields["plan"] is None:
+                self._errors.add(says.row, "plan", "was deleted meanwhile")
+        if old is None:
+            new = Tenant(slug=slug, **{"plan": self._default_plan, **fields})
+        elif (new := _with(old, fields)) is old:
+            return old
+        self._tenants.append((old, new))
+        before = records.tenant(old) if old else None
+        self.changes.append(Change(says.row, slug, None, before, records.tenant(new)))
+        return new
+
+    def _draft_caps(self, tenant: Tenant, have: dict[str, Cap], stated: dict[str, Stated]) -> None:
+        self._errors.look_alikes("name", stated, have)
+        room = MAX_CAPS - len(have)
+        for name, says in stated.items():
+            old = have.get(name)
+            if old is None:
+                new = Cap(name=name, **says.fields)
+                room -= 1
+                if room == -1:  # one error is enough
+                    reason = f"tenant {tenant.slug} would have more than {MAX_CAPS} caps, the most"
+                    self._errors.add(says.row, "name", reason)
+            elif (new := _with(old, says.fields)) is old:
+                continue
+            self._caps.append((tenant, old, new))
+            before = records.cap(old) if old else None
+            self.changes.append(Change(says.row, tenant.slug, name, before, records.cap(new)))
+
+
+def _with(row: M, fields: Mapping[str, Any]) -> M:
+    """A copy with these fields, or the row itself if it has them."""
+    if all(getattr(row, name) == value for name, value in fields.items()):
+        return row
+    changed = copy(row)
+    for name, value in fields.items():
+        setattr(changed, name, value)
+    return changed
+
+
+def _row(instance: Model, **columns: object) -> Row:
+    own = {field.column: getattr(instance, field.attname) for field in instance._meta.fields}
+    return own | columns

@@ -1,0 +1,31 @@
+"""Adding meters."""
+
+from typing import Unpack
+
+from spendcap.db import audit
+from spendcap.db.locks import transaction
+from spendcap.errors import InvalidError
+from spendcap.models import Meter
+from spendcap.reports import records
+from spendcap.rules.amounts import BUILT_IN_METERS
+from spendcap.rules.bodies import MeterBody
+from spendcap.rules.fields import MeterName, check
+
+
+def put_meter(
+    name: str, *, actor: str = audit.PROGRAM, **body: Unpack[MeterBody]
+) -> tuple[Meter, bool]:
+    """Add a meter, or confirm one that exists. Also says if it is new."""
+    check(MeterName, name, field="name")
+    fields = check(MeterBody, body)
+    with transaction():
+        if name in BUILT_IN_METERS:
+            meter, created = Meter(name=name, decimals=BUILT_IN_METERS[name]), False
+        else:
+            meter, created = Meter.objects.get_or_create(name=name, defaults=fields)
+        if meter.decimals != fields["decimals"]:
+            reason = f"{name} has {meter.decimals}, and a meter's decimals never change"
+            raise InvalidError(reason, field="decimals")
+        if created:
+            audit.record(actor, "meter", name, None, records.meter(meter))
+    return meter, created
