@@ -12,7 +12,7 @@ from typesafe_sdk._schemas.models import HTTPValidationError, SystemOneRequest, 
 from spendcap.jobs.judge import Judge
 from spendcap.rules.questions import QUESTIONS
 from spendcap.testing import FakeJudge
-from tests.outbound.conftest import MemoryLedger
+from tests.outbound.conftest import MemorySpender
 from tests.outbound.site import Site
 
 ASKED = {
@@ -79,7 +79,7 @@ def test_spendcap_sends_what_the_official_client_sends():
         with pytest.raises(typesafe_sdk.TypeSafeAPIError):
             client.system_one(state={"a": "é"}, questions=ASKED)
         questions = QUESTIONS.validate_python(ASKED)
-        Judge(site.url, "k", MemoryLedger(), threading.Event(), questions=questions).ask({"a": "é"})
+        Judge(site.url, "k", MemorySpender(), threading.Event(), questions=questions).ask({"a": "é"})
     theirs, ours = (
         (path, headers["Authorization"], SystemOneRequest.model_validate_json(body))
         for path, (headers, body) in zip(site.requests, site.received, strict=True)
