@@ -1,7 +1,7 @@
 """Which URLs and addresses a request may go to. Pure: no socket, no name look-up."""
 
-from collections.abc import Iterable
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
+from collections.abc import Collection, Iterable
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
 import httpx2
 
@@ -41,6 +41,14 @@ _NOT_PUBLIC = tuple(
     )
 )
 _NAT64 = IPv6Network("64:ff9b::/96")
+
+
+def reachable(addresses: Iterable[str], allowed: Collection[Network] = ()) -> list[str]:
+    """Those of a name's resolved `addresses` that may be reached, in their order.
+
+    Connect to one of these and never to the name, which could resolve otherwise a second time.
+    """
+    return [address for address in addresses if may_reach(ip_address(address), allowed)]
 
 
 def may_reach(address: Address, allowed: Iterable[Network] = ()) -> bool:

@@ -10,12 +10,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from ipaddress import ip_address
 from typing import Any, TypeVar
 
 import httpcore2
 
-from spendcap.outbound.addresses import Network, may_reach
+from spendcap.outbound.addresses import Network, reachable
 
 Resolver = Callable[[str], Sequence[str]]
 TimeLeft = Callable[[], float]
@@ -58,9 +57,7 @@ class Connection(httpcore2.NetworkBackend, httpcore2.NetworkStream):
         self.sent = False
 
     def connect_tcp(self, host: str, port: int, *_: Any, **__: Any) -> httpcore2.NetworkStream:
-        # The socket is given the very address that was checked, never the name, which could
-        # resolve to another address the second time.
-        addresses = [a for a in self._resolve(host) if may_reach(ip_address(a), self._allowed)]
+        addresses = reachable(self._resolve(host), self._allowed)
         if not addresses:
             raise BlockedError(
                 f"{host} is not a public address, and SPENDCAP_ALLOWED_NETWORKS does not list it"

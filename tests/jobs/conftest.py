@@ -4,6 +4,7 @@ from spendcap import services
 from spendcap.jobs import judge as judge_module
 from spendcap.jobs import line, turn
 from spendcap.testing import FakeJudge
+from tests.jobs.memory_spender import MemorySpender
 from tests.outbound.site import LOOPBACK, Site
 
 
@@ -30,3 +31,10 @@ def messages(acme, monkeypatch):
     monkeypatch.setattr(turn, "RENEW_SECONDS", 0.02)
     yield sent
     assert services.verify() == []
+
+
+@pytest.fixture
+def spender():
+    spender = MemorySpender()
+    yield spender
+    assert all(hold.outcome != "held" for hold in spender.holds)

@@ -28,9 +28,9 @@ from tests.jobs.helpers import (
 pytestmark = pytest.mark.usefixtures("messages")
 
 
-def hold(lease, **amounts):
-    body = {"amounts": amounts, "labels": {"job_id": str(lease.job.id)}}
-    return lease.claim(Reader("acme").claim(body))
+def hold(writer, **amounts):
+    body = {"amounts": amounts, "labels": {"job_id": str(writer.job.id)}}
+    return writer.claim(Reader("acme").claim(body))
 
 
 def in_thread(function):
@@ -50,9 +50,9 @@ def test_tenants_take_turns_whatever_their_backlogs(site, clock, settings):
         for _ in range(count):
             submit("fetch", slug, urls=[site.url])
     order = []
-    while lease := line.take():
-        order.append(lease.job.tenant.slug)
-        lease.end(0, "completed")
+    while writer := line.take():
+        order.append(writer.job.tenant.slug)
+        writer.end(0, "completed")
         clock.advance(seconds=1)
     assert order == ["acme", "beta", "gamma", "acme", "beta", "acme", "acme"]
 
@@ -88,9 +88,9 @@ def test_a_long_job_makes_way_and_then_repeats_nothing(site, judge, monkeypatch,
 
 def test_a_later_turn_has_only_what_is_left_of_the_limits(site):
     job = submit("fetch", urls=[site.page("/", "x" * 500)], total_bytes=400)
-    lease = line.take()
-    hold(lease, bytes=300)
-    lease.end(1, None)
+    writer = line.take()
+    hold(writer, bytes=300)
+    writer.end(1, None)
     assert (results(work(job))[0]["byte_count"], job.spent["bytes"]) == (100, 400)
 
     job = submit("fetch", urls=[site.url], total_seconds=5)
@@ -196,10 +196,10 @@ def test_a_queued_job_is_cancelled_at_once(site):
 
 def test_nothing_is_claimed_after_a_cancel_even_if_the_worker_dies(site, clock):
     job = submit("fetch", urls=[site.url])
-    lease = line.take()
+    writer = line.take()
     assert services.cancel_job("acme", job.id).cancelling
     with pytest.raises(StoppedError):
-        hold(lease, bytes=1)
+        hold(writer, bytes=1)
     clock.advance(minutes=1)
     assert work(job).state == "cancelled"
 

@@ -5,7 +5,7 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from spendcap.errors import InvalidError
-from spendcap.outbound.addresses import may_reach, parse_url
+from spendcap.outbound.addresses import may_reach, parse_url, reachable
 
 NOT_PUBLIC = [
     "0.0.0.0",
@@ -61,11 +61,16 @@ def test_only_public_addresses_may_be_reached(address):
 
 
 @pytest.mark.parametrize(
-    ("address", "reachable"),
+    ("address", "opened"),
     [("10.1.2.3", True), ("::ffff:10.1.2.3", True), ("10.2.0.1", False), ("::1", False)],
 )
-def test_an_allowed_network_opens_only_itself(address, reachable):
-    assert may_reach(ip_address(address), [ip_network("10.1.0.0/16")]) is reachable
+def test_an_allowed_network_opens_only_itself(address, opened):
+    assert may_reach(ip_address(address), [ip_network("10.1.0.0/16")]) is opened
+
+
+def test_of_a_names_addresses_the_reachable_are_kept_in_order():
+    found = ["10.2.0.1", "10.1.0.9", "fe80::1%eth0", PUBLIC[0]]
+    assert reachable(found, [ip_network("10.1.0.0/16")]) == ["10.1.0.9", PUBLIC[0]]
 
 
 @pytest.mark.parametrize(

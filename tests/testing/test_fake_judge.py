@@ -12,7 +12,7 @@ from typesafe_sdk._schemas.models import HTTPValidationError, SystemOneRequest, 
 from spendcap.jobs.judge import Judge
 from spendcap.rules.questions import QUESTIONS
 from spendcap.testing import FakeJudge
-from tests.outbound.conftest import MemorySpender
+from tests.jobs.memory_spender import MemorySpender
 from tests.outbound.site import Site
 
 ASKED = {

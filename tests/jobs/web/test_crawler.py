@@ -12,15 +12,15 @@ from tests.outbound.site import Site
 def crawl(site, fetcher):
     def run(*starts, max_pages=50, max_depth=9, **limits):
         running = fetcher(**limits)
-        plan = Crawl(running, starts or [site.url], max_pages=max_pages, max_depth=max_depth)
-        steps = [step for step in walk(plan, running, lambda: False) if step.page]
+        itinerary = Crawl(running, starts or [site.url], max_pages=max_pages, max_depth=max_depth)
+        steps = [step for step in walk(itinerary, running, lambda: False) if step.page]
         pages = {step.page.url.removeprefix(site.url): step.page for step in steps}
-        return pages, running.stopped.reason if running.stopped else plan.ending()
+        return pages, running.stopped.reason if running.stopped else itinerary.ending()
 
     return run
 
 
-def test_each_page_is_visited_once(site, crawl, ledger):
+def test_each_page_is_visited_once(site, crawl, spender):
     site.links("/", "/a", "a#part", "./b/../a", f"HTTP://127.0.0.1:{site.port}/a", "/dir/", "")
     site.links("/a", "/", "/old", "mailto:ann@example.com", "javascript:go()", "http://[")
     site.page("/dir/", '<base href="/base/"><a href="c">')
@@ -28,7 +28,7 @@ def test_each_page_is_visited_once(site, crawl, ledger):
     pages, reason = crawl()
     assert (sorted(pages), reason) == (["/", "/a", "/base/c", "/dir/"], "completed")
     assert sorted(site.requests) == ["/", "/a", "/base/c", "/dir/", "/old", "/robots.txt"]
-    assert ledger.spent == {"attempts": 6, "bytes": site.bytes}
+    assert spender.spent == {"attempts": 6, "bytes": site.bytes}
 
 
 def test_the_target_of_a_redirect_is_not_visited_again(site, crawl):
@@ -112,11 +112,13 @@ def test_depth_is_the_shortest_path_even_behind_a_slow_page(site, fetcher):
 
 def test_a_crawl_resumed_from_its_notes_repeats_nothing(site, fetcher):
     site.tree(15)
-    notes, turns, plan = [], 0, None
-    while plan is None or plan.ending() is None:
+    notes, turns, itinerary = [], 0, None
+    while itinerary is None or itinerary.ending() is None:
         turns, running, before = turns + 1, fetcher(), len(notes)
-        plan = Crawl(running, [site.url], json.loads(json.dumps(notes)), max_pages=99, max_depth=9)
-        for step in walk(plan, running, pausing=lambda before=before: len(notes) > before):
+        itinerary = Crawl(
+            running, [site.url], json.loads(json.dumps(notes)), max_pages=99, max_depth=9
+        )
+        for step in walk(itinerary, running, pausing=lambda before=before: len(notes) > before):
             notes.append(step.note)
-    assert (turns > 3, plan.ending(), len(notes)) == (True, "completed", 15)
+    assert (turns > 3, itinerary.ending(), len(notes)) == (True, "completed", 15)
     assert len(site.requests) == len(set(site.requests)) == 16

@@ -44,9 +44,9 @@ def fake():
 
 
 @pytest.fixture
-def judge(fake, ledger, cancelled):
+def judge(fake, spender, cancelled):
     def build(url=fake.url, key=fake.key):
-        return Judge(url, key, ledger, cancelled, questions=ASKED)
+        return Judge(url, key, spender, cancelled, questions=ASKED)
 
     return build
 
@@ -56,28 +56,28 @@ def tally(fake):
     return {"attempts": fake.requests, **tokens}
 
 
-def outcomes(ledger):
-    return [hold.outcome for hold in ledger.holds]
+def outcomes(spender):
+    return [hold.outcome for hold in spender.holds]
 
 
 @pytest.mark.parametrize("state", ["A refund, today!", {"mail": "refund today"}, ["refund today"]])
-def test_all_three_question_types(judge, fake, ledger, state):
+def test_all_three_question_types(judge, fake, spender, state):
     judgement = judge(fake.url + "/", f" {fake.key}\n").ask(state)
     assert (judgement.attempts, judgement.error, fake.states) == (1, None, [state])
     assert judgement.answers["spam"] == {"type": "noul", "noul": 0.5}
     assert judgement.answers["topic"]["choice"] == "billing"
     assert judgement.answers["urgency"]["legend"] == {"0": "later", "1": "today"}
-    assert ledger.spent == tally(fake) == {"attempts": 1, **judgement.usage}
-    assert ledger.holds[0].model == "jev-1.14.0"
-    assert ledger.holds[0].granted["input_tokens"] > fake.input_tokens
+    assert spender.spent == tally(fake) == {"attempts": 1, **judgement.usage}
+    assert spender.holds[0].model == "jev-1.14.0"
+    assert spender.holds[0].granted["input_tokens"] > fake.input_tokens
 
 
-def test_each_retry_is_claimed_and_waits_longer(judge, fake, ledger, cancelled):
+def test_each_retry_is_claimed_and_waits_longer(judge, fake, spender, cancelled):
     for status in (408, 429, 529):
         fake.fail(status)
     judgement = judge().ask("x")
     assert (judgement.attempts, judgement.error) == (4, None)
-    assert (outcomes(ledger), ledger.spent) == (["failed"] * 3 + ["settled"], tally(fake))
+    assert (outcomes(spender), spender.spent) == (["failed"] * 3 + ["settled"], tally(fake))
     first, second, third = cancelled.seconds
     assert 0.25 <= first < 0.5 <= second < 1 <= third < 2
 
@@ -109,34 +109,34 @@ def test_the_forms_of_retry_after(headers, seconds):
     assert retry_after(httpx2.Headers(headers)) == seconds
 
 
-def test_an_unreadable_paid_reply_keeps_its_usage(judge, fake, ledger):
+def test_an_unreadable_paid_reply_keeps_its_usage(judge, fake, spender):
     fake.garble(times=2)
     judgement = judge().ask("x")
     assert (judgement.attempts, judgement.error, len(fake.states)) == (3, None, 3)
-    assert ledger.spent == tally(fake) == {"attempts": 3, **judgement.usage}
+    assert spender.spent == tally(fake) == {"attempts": 3, **judgement.usage}
 
 
-def test_no_reply_after_sending_is_estimated(judge, fake, ledger, monkeypatch):
+def test_no_reply_after_sending_is_estimated(judge, fake, spender, monkeypatch):
     monkeypatch.setattr(judge_module, "ATTEMPT_SECONDS", 0.5)
     fake.stall(60)
     fake.hang_up()
     assert judge().ask("x").answers
-    assert outcomes(ledger) == ["estimated", "estimated", "settled"]
+    assert outcomes(spender) == ["estimated", "estimated", "settled"]
 
 
 @pytest.mark.parametrize("body", ["{", "[1]", '{"usage": {"input_tokens": -1}}', "[" * 2000])
-def test_a_success_without_usage_is_estimated(judge, site, ledger, body):
+def test_a_success_without_usage_is_estimated(judge, site, spender, body):
     site.page("/v1/systemone", body, type="application/json")
     assert judge(site.url).ask("x").error == "the judge's answers could not be read"
-    assert outcomes(ledger) == ["estimated"] * TRIES
+    assert outcomes(spender) == ["estimated"] * TRIES
 
 
-def test_nothing_is_sent_after_a_refusal(judge, fake, ledger):
-    ledger.caps = {"attempts": 2}
+def test_nothing_is_sent_after_a_refusal(judge, fake, spender):
+    spender.caps = {"attempts": 2}
     fake.fail(500, times=2)
     judge = judge()
     assert (judge.ask("x").attempts, judge.stopped.reason) == (2, "budget_exceeded")
-    ledger.caps = {}
+    spender.caps = {}
     assert (judge.ask("y").attempts, fake.requests) == (0, 2)
 
 
@@ -152,19 +152,19 @@ def test_a_state_that_is_too_large_fails_alone(judge, fake):
     assert (judge.ask("x").error, fake.requests) == (None, 2)
 
 
-def test_a_judge_that_is_down_is_given_up(judge, ledger):
+def test_a_judge_that_is_down_is_given_up(judge, spender):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         judge = judge(f"http://127.0.0.1:{closed.getsockname()[1]}")
         attempts = [judge.ask("x").attempts for _ in range(5)]
     assert (attempts, judge.stopped.reason) == ([TRIES] * 3 + [0, 0], "judge_error")
-    assert ledger.spent == {"attempts": 3 * TRIES}
+    assert spender.spent == {"attempts": 3 * TRIES}
 
 
-def test_a_web_page_is_no_judge(judge, site, ledger):
+def test_a_web_page_is_no_judge(judge, site, spender):
     site.page("/v1/systemone", "<h1>Welcome")
     assert "SPENDCAP_JUDGE_URL" in judge(site.url).ask("x").error
-    assert outcomes(ledger) == ["failed"]
+    assert outcomes(spender) == ["failed"]
 
 
 @pytest.mark.parametrize("key", ["sk-secret", "sk-secret\nx"])
