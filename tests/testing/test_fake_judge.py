@@ -79,7 +79,9 @@ def test_spendcap_sends_what_the_official_client_sends():
         with pytest.raises(typesafe_sdk.TypeSafeAPIError):
             client.system_one(state={"a": "é"}, questions=ASKED)
         questions = QUESTIONS.validate_python(ASKED)
-        Judge(site.url, "k", MemorySpender(), threading.Event(), questions=questions).ask({"a": "é"})
+        Judge(site.url, "k", MemorySpender(), threading.Event(), questions=questions).ask(
+            {"a": "é"}
+        )
     theirs, ours = (
         (path, headers["Authorization"], SystemOneRequest.model_validate_json(body))
         for path, (headers, body) in zip(site.requests, site.received, strict=True)
