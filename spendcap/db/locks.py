@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import NamedTuple
+from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import InterfaceError, OperationalError
@@ -23,7 +24,7 @@ from django.db.transaction import atomic
 from spendcap.db import sql
 from spendcap.db.database import Database
 from spendcap.errors import NotFoundError, UnavailableError
-from spendcap.models import Cap, Tenant
+from spendcap.models import Cap, Job, Tenant
 from spendcap.models.caps import PLATFORM
 from spendcap.rules.fields import SLUG
 from spendcap.rules.windows import Calendar
@@ -142,6 +143,11 @@ def lock_tenants(slugs: Iterable[str]) -> Iterator[None]:
         tenants = Tenant.objects.select_for_update(no_key=True).filter(slug__in=list(slugs))
         list(tenants.order_by("id").values("id"))
         yield
+
+
+def lock_job_row(job_id: UUID) -> Job:
+    """The job as it stands once its row is ours. Take its tenant's lock first, if at all."""
+    return Job.objects.select_for_update(no_key=True).get(pk=job_id)
 
 
 @contextmanager

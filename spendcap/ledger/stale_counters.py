@@ -6,9 +6,10 @@ Call these under the change's lock, once it is written, with each row as it was 
 
 from collections.abc import Sequence
 
-from django.db.models import Exists, OuterRef
+from django.db.models import OuterRef
 
 from spendcap.models import Cap, Counter, Tenant
+from spendcap.models.caps import replaced_by_own
 
 
 def delete_for_tenants(changes: Sequence[tuple[Tenant | None, Tenant]]) -> None:
@@ -25,7 +26,7 @@ def delete_for_caps(changes: Sequence[tuple[Cap | None, Cap]]) -> None:
 
     # A tenant's new cap puts its plan's cap of that name out of force.
     gainers = {new.tenant_id for old, new in changes if not old and new.tenant_id}
-    replaced = Exists(Cap.objects.filter(tenant=OuterRef("tenant"), name=OuterRef("cap__name")))
+    replaced = replaced_by_own(OuterRef("tenant"), "cap__name")
     Counter.objects.filter(replaced, tenant__in=gainers, cap__plan__isnull=False).delete()
 
 

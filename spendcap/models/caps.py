@@ -1,7 +1,7 @@
 from typing import get_args
 
 from django.db import models
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 
 from spendcap.models.base import TENANT_OR_PLATFORM, Idempotent, choices, once_per_key, rule
 from spendcap.models.tenants import Plan, Tenant
@@ -64,6 +64,11 @@ class Cap(models.Model):
             alert_at=tuple(self.alert_at),
             id=self.pk,
         )
+
+
+def replaced_by_own(tenant: OuterRef, name: str = "name") -> Exists:
+    """`rules.in_force` for queries: the tenant has its own cap in place of its plan's of `name`."""
+    return Exists(Cap.objects.filter(tenant=tenant, name=OuterRef(name)))
 
 
 class PlatformCap(Cap):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, Subquery, Value, When
 
 from spendcap import models
+from spendcap.models.caps import replaced_by_own
 from spendcap.models.functions import read_sum, without_jit
 from spendcap.reports.sums import Sums, sum_rows
 from spendcap.rules.caps import Cap
@@ -98,7 +99,7 @@ def _candidates(path: str, tenant_ids: Collection[int] | None, now: datetime, on
     )
     caps = of_tenants(caps, "whose", tenant_ids).filter(only)
     if path != "tenant":
-        caps = caps.filter(~Exists(models.Cap.objects.filter(tenant=whose, name=OuterRef("name"))))
+        caps = caps.filter(~replaced_by_own(whose))
     # A CASE, so that entries are looked for only where there is no counter.
     in_doubt = Case(
         When(Exists(built), then=False),
