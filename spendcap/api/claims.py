@@ -7,7 +7,7 @@ from spendcap.api import answers, wire
 from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import Page, PageQuery, from_text, page
 from spendcap.errors import NotFoundError, SpendcapError
-from spendcap.ledger.requests import Reader, read_claim_id, run_batch
+from spendcap.ledger.requests import Reader, run_batch
 from spendcap.ledger.shared_commits import run_queued
 from spendcap.reports import records
 from spendcap.reports.sums import with_labels
@@ -15,6 +15,7 @@ from spendcap.rules import bodies
 from spendcap.rules.claims import State
 from spendcap.rules.fields import LabelSet
 from spendcap.rules.operations import Operation, with_model
+from spendcap.rules.reading import read_claim_id
 
 
 @from_text

@@ -1,19 +1,58 @@
-"""Runs the statements of `sql.py` on Django's connection."""
+"""Runs hand-written SQL on Django's connection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from functools import cache
+from operator import itemgetter
 from types import GenericAlias
 from typing import Any
 
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.utils import timezone
-from msgspec import Struct, json
+from msgspec import Struct, field, json
+from msgspec.structs import astuple
 from psycopg import Cursor
 
 from spendcap.db import sql
+from spendcap.db.tables import READS, Table
 
 Row = dict[str, Any]
+
+
+class Asked(Struct):
+    """Whose rows to read."""
+
+    tenant: int
+    plan: int | None = None
+    ids: Collection[str] = ()  # of claims
+    values: Collection[str] = field(default=(), name="vals")  # of `per` labels
+
+
+class Writes:
+    """Rows that are written together."""
+
+    def __init__(self) -> None:
+        self.tables: dict[Table, tuple[tuple[str, ...], list[tuple[Any, ...]]]] = {}
+
+    def add(self, table: Table, rows: Sequence[Row] | Sequence[Struct], **shared: Any) -> "Writes":
+        """Each row gives every column that is not in `shared`."""
+        if not rows:
+            return self
+        given: Sequence[Any] = rows
+        values: Any = astuple
+        if isinstance(rows[0], Struct):
+            columns = rows[0].__struct_fields__
+        else:
+            columns = tuple(sorted(rows[0]))
+            values = itemgetter(*columns)
+            if any(row.keys() != given[0].keys() for row in given):
+                raise sql.ShapeError(f"the rows for {table._meta.db_table} differ in their keys")
+        columns, rest = (*columns, *shared), tuple(shared.values())
+        known, arrays = self.tables.setdefault(table, (columns, []))
+        if known != columns:
+            raise sql.ShapeError(f"the rows for {table._meta.db_table} differ in their keys")
+        arrays += [values(row) + rest for row in given]
+        return self
 
 
 class Database:
@@ -23,58 +62,48 @@ class Database:
         self.connection: Any = connections[DEFAULT_DB_ALIAS]
         self.postgres: bool = self.connection.vendor == "postgresql"
 
-    def one(self, statement: str, params: Mapping[str, Any] = {}) -> Any:
+    def one(self, query: str, params: Mapping[str, Any] = {}) -> Any:
         """The first row of a query, or None."""
-        rows = self.run(statement, params).fetchall()
+        rows = self.run(query, params).fetchall()
         return rows[0] if rows else None
 
-    def run(self, statement: str, params: Mapping[str, Any]) -> Any:
+    def run(self, query: str, params: Mapping[str, Any]) -> Any:
         if self.postgres:
-            cursor = self._prepared(statement)
+            cursor = self._prepared(query)
         else:
             cursor, adapt = self.connection.cursor(), self.connection.ops.adapt_datetimefield_value
             params = {k: adapt(v) if isinstance(v, datetime) else v for k, v in params.items()}
-        cursor.execute(statement, params)
+        cursor.execute(query, params)
         return cursor
 
-    def read(self, names: tuple[str, ...], **params: Any) -> tuple[Any, ...]:
-        """The time, and then the rows of each of the named `sql.READS`."""
+    def read(
+        self, names: tuple[str, ...], asked: Sequence[Asked], **params: Any
+    ) -> tuple[datetime, list[tuple[Any, ...]]]:
+        """The time, and for each tenant that is asked, the rows of each of the named `READS`."""
         if not self.postgres:
             params["now"] = timezone.now()
-        [answer] = self.one(sql.read_statement(names, self.postgres), params)
+        [answer] = self.one(sql.read_sql(names, self.postgres), {"asked": as_json(asked), **params})
         return _decoder(names).decode(answer)
 
-    def write(
-        self, tables: Mapping[sql.Table, Sequence[Row] | Sequence[Struct]], **shared: Any
-    ) -> None:
-        """A column that a dict leaves out is NULL. One that a struct lacks is in `shared`."""
-        shapes, params = [], shared
-        for table, rows in tables.items():
-            if not rows:
-                continue
-            arrays: Sequence[Any] = rows
-            if isinstance(rows[0], Struct):
-                columns = rows[0].__struct_fields__
-            else:
-                columns = tuple(sql.written_fields(table))
-                arrays = [list(map(row.get, columns)) for row in arrays]
-            shapes.append((table, columns))
-            params[table._meta.db_table] = as_json(arrays)
-        for statement in sql.write_statements(tuple(shapes), self.postgres):
-            self.run(statement, params)
+    def write(self, writes: Writes) -> None:
+        tables = writes.tables.items()
+        shapes = tuple((table, columns) for table, (columns, _) in tables)
+        params = {table._meta.db_table: as_json(rows) for table, (_, rows) in tables}
+        for query in sql.write_sql(shapes, self.postgres):
+            self.run(query, params)
 
-    def _prepared(self, statement: str) -> Any:
+    def _prepared(self, query: str) -> Any:
         """Django's own cursors bind on the client and never prepare. One of psycopg's is kept
-        for each statement, since it remembers how to convert that statement's values."""
+        for each query, since it remembers how to convert that query's values."""
         connection = self.connection
         connection.close_if_health_check_failed()
         if connection.connection is None:
             connection.ensure_connection()
         cursors = vars(connection).setdefault("spendcap_cursors", {})
-        cursor = cursors.get(statement)
+        cursor = cursors.get(query)
         if cursor is None or cursor.connection is not connection.connection:
             with connection.wrap_database_errors:
-                cursor = cursors[statement] = Cursor(connection.connection)
+                cursor = cursors[query] = Cursor(connection.connection)
         wrap = connection.make_debug_cursor if connection.queries_logged else connection.make_cursor
         return wrap(cursor)
 
@@ -84,7 +113,7 @@ def as_json(value: object) -> str:
 
 
 @cache
-def _decoder(names: tuple[str, ...]) -> "json.Decoder[tuple[Any, ...]]":
-    tables = (GenericAlias(list, sql.READS[name][1]) for name in names)
+def _decoder(names: tuple[str, ...]) -> "json.Decoder[tuple[datetime, list[tuple[Any, ...]]]]":
+    tables = GenericAlias(tuple, tuple(GenericAlias(list, READS[name].shape) for name in names))
     # Not strict, since SQLite writes true as 1.
-    return json.Decoder(GenericAlias(tuple, (datetime, *tables)), strict=False)
+    return json.Decoder(GenericAlias(tuple, (datetime, GenericAlias(list, tables))), strict=False)

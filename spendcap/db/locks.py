@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
@@ -21,8 +21,8 @@ from django.db.models import Value
 from django.db.models.expressions import RawSQL
 from django.db.transaction import atomic
 
-from spendcap.db import sql
-from spendcap.db.database import Database
+from spendcap.db.database import Database, as_json
+from spendcap.db.sql import one_of
 from spendcap.errors import NotFoundError, UnavailableError
 from spendcap.models import Cap, Job, Tenant
 from spendcap.models.caps import PLATFORM
@@ -36,6 +36,29 @@ _in_transaction = ContextVar("spendcap_in_transaction", default=False)
 # Tenants whose lock timed out here last time. Their callers wait only briefly until one gets it
 # again, or they would tie up every thread and so stall the other tenants.
 _stuck: set[str] = set()
+
+
+_LOCK_KEY = int.from_bytes(b"spendcap")
+# A plan that is made while a table is nearly empty must not scan it once it has grown.
+_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
+
+
+def _lock(call: str, timeout: str = "3s", **settings: str) -> str:
+    """The settings last for one transaction, so they hold in any host and behind any pooler."""
+    settings |= {"lock_timeout": timeout, "idle_in_transaction_session_timeout": "60s"}
+    changes = (f"set_config('{name}', '{value}', true)" for name, value in settings.items())
+    return f"(SELECT concat({', '.join(changes)}, {call}))"
+
+
+_SHARED_LOCK = _lock(f"pg_advisory_xact_lock_shared({_LOCK_KEY})", **_PLANS)
+_HURRIED_SHARED_LOCK = _lock(f"pg_advisory_xact_lock_shared({_LOCK_KEY})", "200ms", **_PLANS)
+_EXCLUSIVE_LOCK = _lock(f"pg_advisory_xact_lock({_LOCK_KEY})")
+_DELIVERIES_LOCK = _lock(f"pg_advisory_xact_lock({_LOCK_KEY + 1})")
+_ISOLATION = "current_setting('transaction_isolation')"
+
+
+class SlowWorkError(Exception):
+    """This tenant needs more time than others who share the commit should wait."""
 
 
 class LockedTenant(NamedTuple):
@@ -52,14 +75,14 @@ class LockedTenant(NamedTuple):
         return Calendar(self.time_zone, self.month_starts_on)
 
 
-def _timed_out(error: Exception) -> bool:
+def timed_out(error: Exception) -> bool:
     cause = error.__cause__
     code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
     return code in ("55P03", "SQLITE_BUSY")  # the first is PostgreSQL's lock_not_available
 
 
 def unavailable(cause: Exception) -> UnavailableError:
-    what = "is busy: a lock was held too long" if _timed_out(cause) else "is unavailable"
+    what = "is busy: a lock was held too long" if timed_out(cause) else "is unavailable"
     return UnavailableError(f"the database {what}; it is safe to retry", retry_after=1)
 
 
@@ -93,29 +116,52 @@ def lock_tenant(slug: str) -> Iterator[LockedTenant]:
         try:
             row = database.one(query, {"slug": slug}) if _is_slug(slug) else None
         except OperationalError as error:
-            if _timed_out(error):
+            if timed_out(error):
                 _stuck.add(slug)
             raise
         _stuck.discard(slug)
         if row is None:
             raise NotFoundError(f"there is no tenant {slug!r}")
-        if database.postgres and row[-1] != "read committed":
-            # An older snapshot would not show what the last holder of the lock wrote.
-            raise ImproperlyConfigured(f"spendcap needs READ COMMITTED isolation, not {row[-1]}")
-        yield LockedTenant._make(row[: len(LockedTenant._fields)])
+        yield _locked(row, database)
+
+
+@contextmanager
+def lock_free_tenants(slugs: Iterable[str]) -> Iterator[list[LockedTenant]]:
+    """`lock_tenant` for those of these tenants that nobody else has locked. It waits for none."""
+    with transaction():
+        database = Database()
+        params = {"slugs": as_json(list(filter(_is_slug, slugs)))}
+        rows = database.run(_free_tenants_query(database.postgres), params).fetchall()
+        yield [_locked(row, database) for row in rows]
+
+
+def _locked(row: tuple[Any, ...], database: Database) -> LockedTenant:
+    if database.postgres and row[-1] != "read committed":
+        # An older snapshot would not show what the last holder of the lock wrote.
+        raise ImproperlyConfigured(f"spendcap needs READ COMMITTED isolation, not {row[-1]}")
+    return LockedTenant._make(row[: len(LockedTenant._fields)])
 
 
 @cache
-def _tenant_query(postgres: bool, *, hurried: bool) -> str:
+def _tenant_query(postgres: bool, *, hurried: bool = False, skip_locked: bool = False) -> str:
     """Compiled once: building a queryset costs more than running this one.
 
     No other table may be joined in, since its rows would be from before the wait.
     """
-    shared_lock = sql.HURRIED_SHARED_LOCK if hurried else sql.SHARED_LOCK
-    riders = [RawSQL(rider, ()) for rider in (shared_lock, sql.ISOLATION) if postgres]
-    tenants = Tenant.objects.select_for_update(no_key=True).filter(slug=Value("")).order_by()
-    statement, _ = tenants.values_list(*LockedTenant._fields, *riders).query.sql_with_params()
-    return statement % "%(slug)s"
+    shared_lock = _HURRIED_SHARED_LOCK if hurried else _SHARED_LOCK
+    riders = [RawSQL(rider, ()) for rider in (shared_lock, _ISOLATION) if postgres]
+    tenants = Tenant.objects.select_for_update(no_key=True, skip_locked=skip_locked)
+    rows = tenants.filter(slug=Value("")).order_by().values_list(*LockedTenant._fields, *riders)
+    return rows.query.sql_with_params()[0] % "%(slug)s"
+
+
+@cache
+def _free_tenants_query(postgres: bool) -> str:
+    if not postgres:
+        columns = ", ".join(LockedTenant._fields)
+        return f"SELECT {columns} FROM spendcap_tenant WHERE slug {one_of('slugs', postgres)}"
+    one = _tenant_query(postgres, skip_locked=True) % {"slug": "asked"}
+    return f"SELECT t.* FROM json_array_elements_text(%(slugs)s::json) asked, LATERAL ({one}) t"
 
 
 def lock_platform() -> None:
@@ -132,7 +178,7 @@ def lock_shared_caps(*, exclusive: bool) -> Iterator[None]:
     with transaction():
         database = Database()
         if database.postgres:
-            database.one(f"SELECT {sql.EXCLUSIVE_LOCK if exclusive else sql.SHARED_LOCK}")
+            database.one(f"SELECT {_EXCLUSIVE_LOCK if exclusive else _SHARED_LOCK}")
         yield
 
 
@@ -159,5 +205,5 @@ def lock_deliveries() -> Iterator[None]:
     with transaction():
         database = Database()
         if database.postgres:
-            database.one(f"SELECT {sql.DELIVERIES_LOCK}")
+            database.one(f"SELECT {_DELIVERIES_LOCK}")
         yield

@@ -4,8 +4,6 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from spendcap.rules.amounts import Labels
-
 
 class CounterRow(Struct, array_like=True):
     tenant_id: int | None
@@ -16,19 +14,9 @@ class CounterRow(Struct, array_like=True):
     spent: int
     held: int
 
-
-class EntryRow(Struct, array_like=True):
-    """Without the tenant and `booked_at`, which all entries of a commit share."""
-
-    kind: str
-    claim_id: str | None
-    adjustment_id: int | None
-    meter: str
-    amount: int
-    estimated: bool
-    priced_as: str
-    labels: Labels
-    at: datetime
+    @property
+    def key(self) -> tuple[int | None, int, str]:
+        return self.tenant_id, self.cap_id, self.value
 
 
 class ExpiryRow(Struct, array_like=True):

@@ -3,9 +3,11 @@
 from typing import Unpack
 
 from spendcap.db import audit, idempotency
+from spendcap.db.database import Database
 from spendcap.db.locks import lock_tenant, reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger.locked import LockedLedger
+from spendcap.ledger.counters import load_values
+from spendcap.ledger.locked import LockedLedger, load_one, write
 from spendcap.models import Adjustment, TopUp
 from spendcap.models.meters import decimals
 from spendcap.reports import records
@@ -29,7 +31,7 @@ def top_up(
     fields = check(TopUpBody, body)
     labels = with_model(fields.get("labels", {}))
     with lock_tenant(tenant) as locked:
-        ledger = LockedLedger(locked)
+        ledger = load_one(locked)
         top_ups = TopUp.objects.filter(tenant=locked.id)
         # A retry is read in its first try's meter, since the cap may have changed or gone.
         meter = (idempotency.find(top_ups, idempotency_key) or _find_cap(ledger, cap_name)).meter
@@ -75,7 +77,7 @@ def _line_to_raise(ledger: LockedLedger, cap: Cap, labels: Labels) -> Line:
             reason = f"cap {cap.name!r} keeps no counter for this"
             raise InvalidError(reason, field=f"labels.{key}")
     labels = {**labels, **cap.match}
-    ledger.counters.load_values([labels])
+    load_values(Database(), [(ledger.counters, [labels])])
     return next(line for line in ledger.counters.covering(labels, ledger.now) if line.cap is cap)
 
 
@@ -97,7 +99,7 @@ def adjust(
     with lock_tenant(tenant) as locked:
         if earlier := idempotency.replay(Adjustment.objects.filter(tenant=locked.id), stamp):
             return earlier, False
-        ledger = LockedLedger(locked, label_sets=[labels])
+        ledger = load_one(locked, [labels])
         at = fields.get("at", ledger.now)
         if at > ledger.now:
             raise InvalidError("must not lie in the future", field="at")
@@ -112,6 +114,6 @@ def adjust(
             **stamp,
         )
         ledger.adjust(made)
-        ledger.write()
+        write([ledger])
         audit.record(actor, "adjustment", tenant, None, records.adjustment(made), tenant=tenant)
     return made, True

@@ -1,12 +1,11 @@
 """A locked tenant's counters, in memory: loaded or built, moved, and handed over to be written."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from spendcap.db.database import Database, as_json
-from spendcap.db.locks import LockedTenant
+from spendcap.db.database import Asked, Database, Writes
+from spendcap.db.locks import LockedTenant, SlowWorkError
 from spendcap.db.rows import CounterRow
-from spendcap.db.sql import ANYTHING_SINCE, DELETE_COUNTERS
 from spendcap.errors import InvalidError
 from spendcap.models import Counter
 from spendcap.reports.sums import Sums, window_sums
@@ -21,7 +20,34 @@ _HUGE = 10**15
 Key = tuple[int, str]  # a cap's id and a `per` value
 
 
+_ANYTHING_SINCE = """
+    SELECT EXISTS (
+        SELECT 1 FROM spendcap_entry WHERE tenant_id = %(tenant)s AND at >= %(start)s
+        UNION ALL
+        SELECT 1 FROM spendcap_claim WHERE tenant_id = %(tenant)s AND created_at >= %(start)s
+    )
+"""
+_DELETE_COUNTERS = (
+    "DELETE FROM spendcap_counter WHERE COALESCE(tenant_id, 0) = %(owner)s AND cap_id = %(cap)s"
+)
+
+
+def load_values(database: Database, wanted: Sequence[tuple["Counters", Sequence[Labels]]]) -> None:
+    """Load the counters that `per` caps keep for these labels, for many tenants in one read."""
+    missing = [(each, keys) for each, label_sets in wanted if (keys := each._missing(label_sets))]
+    if not missing:
+        return
+    asked = [Asked(each._tenant.id, values={key[1] for key in keys}) for each, keys in missing]
+    _, found = database.read(("per_counters",), asked)
+    for (counters, keys), [rows] in zip(missing, found, strict=True):
+        stored = {(row.cap_id, row.value): (row.spent, row.held) for row in rows}
+        for key, cap in keys.items():
+            counters._keep(cap, key[1], *stored.get(key, Sums()))  # a missing one is 0
+
+
 class Counters:
+    """Unless `patient`, it raises `SlowWorkError` where it would have to sum entries."""
+
     def __init__(
         self,
         database: Database,
@@ -30,8 +56,10 @@ class Counters:
         caps: list[Cap],
         top_ups: list[TopUp],
         shared_rows: list[CounterRow],
+        *,
+        patient: bool,
     ) -> None:
-        self.caps = caps
+        self.caps, self._patient = caps, patient
         self._database, self._tenant, self._top_ups = database, tenant, top_ups
         self._windows: dict[int, Window] = {}
         self._lines: dict[Key, Line] = {}
@@ -47,18 +75,11 @@ class Counters:
             else:
                 self._build(cap, cap.window(tenant.calendar, now))
 
-    def load_values(self, label_sets: Iterable[Labels]) -> None:
-        """Load the counters that `per` caps keep for these labels. A missing one is 0."""
-        caps = [cap for cap in self.caps if cap.per]
-        wanted = {(cap.id, cap.value_of(labels)): cap for labels in label_sets for cap in caps}
-        wanted = {key: cap for key, cap in wanted.items() if key not in self._lines}
-        if not wanted:
-            return
-        values = as_json({value for _, value in wanted})
-        _, rows = self._database.read(("per_counters",), tenant=self._tenant.id, values=values)
-        stored = {(row.cap_id, row.value): (row.spent, row.held) for row in rows}
-        for key, cap in wanted.items():
-            self._keep(cap, key[1], *stored.get(key, Sums()))
+    def take_platform_from(self, earlier: "Counters") -> None:
+        """Go on from where another tenant of the same commit left the platform's counters."""
+        for cap in self.caps:
+            if cap.source == "platform" and (line := earlier._lines.get((cap.id, SHARED))):
+                self._lines[cap.id, SHARED] = line
 
     def covering(self, labels: Labels, at: datetime) -> list[Line]:
         """The lines that count what is spent under these labels at this time."""
@@ -89,6 +110,16 @@ class Counters:
     def rows(self) -> list[CounterRow]:
         return [self._row(line) for _, line in self.moved()]
 
+    def _missing(self, label_sets: Sequence[Labels]) -> dict[Key, Cap]:
+        caps = [cap for cap in self.caps if cap.per]
+        wanted = {(cap.id, cap.value_of(labels)): cap for cap in caps for labels in label_sets}
+        return {key: cap for key, cap in wanted.items() if key not in self._lines}
+
+    def _sum(self, cap: Cap, window: Window) -> dict[str, Sums]:
+        if not self._patient:
+            raise SlowWorkError
+        return window_sums(self._tenant.id, cap, window)
+
     def _keys(self, labels: Labels, at: datetime) -> list[Key]:
         """Kept from one call to the next, since a batch's claims tend to be alike."""
         if self._last[:2] != (labels, at):
@@ -101,13 +132,13 @@ class Counters:
         database, sums = self._database, {SHARED: Sums()}
         since = {"tenant": self._tenant.id, "start": window.start}
         # A window that has just begun is empty, and asking costs a tenth of summing.
-        if cap.source == "platform" or database.one(ANYTHING_SINCE, since)[0]:
-            sums = window_sums(self._tenant.id, cap, window)
+        if cap.source == "platform" or database.one(_ANYTHING_SINCE, since)[0]:
+            sums = self._sum(cap, window)
         for each in sums.values():
             _check_sum(cap.meter, *each)
-        database.run(DELETE_COUNTERS, {"owner": self._owner(cap) or 0, "cap": cap.id})
+        database.run(_DELETE_COUNTERS, {"owner": self._owner(cap) or 0, "cap": cap.id})
         rows = [self._row(Line(cap, window, value, *each)) for value, each in sums.items()]
-        database.write({Counter: rows})
+        database.write(Writes().add(Counter, rows))
         self._windows[cap.id] = window
         self._keep(cap, SHARED, *sums[SHARED])
 
@@ -122,9 +153,7 @@ class Counters:
             more_spent = spent.get(meter, 0)
             if meter not in self._totals:
                 everything = Cap("", meter, 0, "lifetime")
-                self._totals[meter] = sum(
-                    window_sums(self._tenant.id, everything, LIFETIME)[SHARED]
-                )
+                self._totals[meter] = sum(self._sum(everything, LIFETIME)[SHARED])
             totals[meter] = self._totals[meter] + more_spent + held.get(meter, 0)
             _check_sum(meter, more_spent, totals[meter] - more_spent)
         self._totals.update(totals)

@@ -3,21 +3,22 @@
 from datetime import datetime
 from typing import Any
 
-from spendcap.db.database import Row
+from spendcap.db.database import Row, Writes
 from spendcap.errors import SpendcapError
-from spendcap.models import Refusal
+from spendcap.models import Alert, Refusal
 from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import SHARED, Line
 from spendcap.rules.limits import MAX_UNITS
 
 # Past this many rows for a tenant and minute, `per` values share one row and raise no alert.
 MAX_REFUSAL_ROWS = 100
+_NO_FIGURES = {"meter": "", "cap": None, "spent": None, "held": None}
 
 
 class Events:
     def __init__(self, tenant_id: int, now: datetime) -> None:
-        self.refusals: dict[tuple[Any, ...], Row] = {}
-        self.alerts: dict[tuple[Any, ...], Row] = {}
+        self._refusals: dict[tuple[Any, ...], Row] = {}
+        self._alerts: dict[tuple[Any, ...], Row] = {}
         self._tenant_id, self._now = tenant_id, now
         self._named: set[tuple[str, str]] | None = None
 
@@ -37,15 +38,15 @@ class Events:
             "value": value,
         }
         key = tuple(cause.values())
-        self.refusals[key] = {
+        self._refusals[key] = {
             **cause,
-            **({**_figures(line), "held": line.held} if line else {"meter": ""}),
+            **({**_figures(line), "held": line.held} if line else _NO_FIGURES),
             "tenant_id": self._tenant_id,
             "minute": self._minute,
             "requested": requested,
             "labels": labels,
             "detail": error.detail,
-            "count": self.refusals.get(key, {"count": 0})["count"] + 1,
+            "count": self._refusals.get(key, {"count": 0})["count"] + 1,
             "last_at": self._now,
         }
         over_cap = error.code == "budget_exceeded" and not cause["shadow"]
@@ -64,7 +65,7 @@ class Events:
             self.alert("overrun", line)
 
     def alert(self, kind: str, line: Line, threshold: int = 0) -> None:
-        self.alerts[line.cap.id, line.value, kind, threshold] = {
+        self._alerts[line.cap.id, line.value, kind, threshold] = {
             **_figures(line),
             "tenant_id": None if line.cap.source == "platform" else self._tenant_id,
             "kind": kind,
@@ -75,7 +76,12 @@ class Events:
             "window_start": line.window.start,
             "window_end": line.window.end,
             "created_at": self._now,
+            "dispatched_at": None,
         }
+
+    def hand_over(self, writes: Writes) -> None:
+        writes.add(Refusal, list(self._refusals.values()))
+        writes.add(Alert, list(self._alerts.values()))
 
     @property
     def _minute(self) -> datetime:

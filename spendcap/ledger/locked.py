@@ -1,121 +1,158 @@
 """The part of a locked tenant's ledger that some operations need: read once, written once."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
+from typing import Any, NamedTuple
 
 from spendcap import models
 from spendcap.db import locks
-from spendcap.db.database import Database, as_json
-from spendcap.db.rows import EntryRow
-from spendcap.ledger.counters import Counters
+from spendcap.db.database import Asked, Database, Writes
+from spendcap.errors import BudgetExceededError, SpendcapError
+from spendcap.ledger import entries
+from spendcap.ledger.counters import Counters, load_values
+from spendcap.ledger.entries import EntryRow
 from spendcap.ledger.events import Events
+from spendcap.models.meters import decimals
 from spendcap.rules import claims
-from spendcap.rules.amounts import Labels, Units
+from spendcap.rules.amounts import Decimals, Labels, Units
 from spendcap.rules.caps import Line, in_force
-from spendcap.rules.claims import Booked, Claim
+from spendcap.rules.claims import Claim
+from spendcap.rules.operations import Open
 
 _TABLES = ("caps", "top_ups", "counters", "claims", "first_overdue")
 
 
+class Needs(NamedTuple):
+    """What to load of a tenant besides its caps: these claims, and the counters for them and for
+    these labels."""
+
+    tenant: locks.LockedTenant
+    claim_ids: Collection[str] = ()
+    label_sets: Sequence[Labels] = ()
+
+
+def load(needs: Sequence[Needs], *, patient: bool = True) -> list["LockedLedger"]:
+    """A ledger for each tenant, in one read, and one more if any has a `per` cap.
+
+    Unless `patient`, a tenant is left out if its history would have to be summed first.
+    """
+    database = Database()
+    asked = [Asked(each.tenant.id, each.tenant.plan_id, each.claim_ids) for each in needs]
+    now, found = database.read(_TABLES, asked)
+    if any(cap.source == "platform" for cap in found[0][0]):
+        locks.lock_platform()  # what was read is stale after the wait
+        now, found = database.read(_TABLES, asked)
+    ledgers, wanted = [], []
+    for (tenant, _, label_sets), rows in zip(needs, found, strict=True):
+        try:
+            ledger = LockedLedger(database, tenant, now, rows, patient=patient)
+        except locks.SlowWorkError:
+            continue
+        ledgers.append(ledger)
+        wanted.append((ledger.counters, [*label_sets, *(c.labels for c in ledger.claims.values())]))
+    load_values(database, wanted)
+    return ledgers
+
+
+def load_one(tenant: locks.LockedTenant, label_sets: Sequence[Labels] = ()) -> "LockedLedger":
+    return load([Needs(tenant, (), label_sets)])[0]
+
+
+def write(ledgers: Sequence["LockedLedger"]) -> None:
+    writes = Writes()
+    for ledger in ledgers:
+        ledger.hand_over(writes)
+    # The platform's counters pass from each ledger to the next, so the last one's stand.
+    counters = {row.key: row for ledger in ledgers for row in ledger.counters.rows()}
+    Database().write(writes.add(models.Counter, list(counters.values())))
+
+
 class LockedLedger:
+    """The `Ledger` of `rules/applying.py`, on the database. Made by `load`."""
+
     def __init__(
         self,
+        database: Database,
         tenant: locks.LockedTenant,
-        claim_ids: Collection[str] = (),
-        label_sets: Iterable[Labels] = (),
+        now: datetime,
+        rows: tuple[Any, ...],
+        *,
+        patient: bool,
     ) -> None:
-        """Load the caps, these claims, and the counters for them and for these labels."""
-        self.tenant = tenant
-        self.claims: dict[str, Claim] = {}
-        self._database = database = Database()
+        caps, top_ups, counters, found, overdue = rows
+        self.tenant, self.slug, self.now = tenant, tenant.slug, now
+        self.stopped = "archived" if tenant.archived else "frozen" if tenant.frozen else None
+        self.decimals: Decimals = decimals
+        self.caps = in_force(caps)
+        self.claims: dict[str, Claim] = {claim.id: claim for claim in found}
+        self.counters = Counters(
+            database, tenant, now, self.caps, top_ups, counters, patient=patient
+        )
+        self._events = Events(tenant.id, now)
+        self._database = database
         self._changed: dict[str, Claim] = {}
         self._entries: list[EntryRow] = []
-
-        params = {"tenant": tenant.id, "plan": tenant.plan_id or 0, "ids": as_json(claim_ids)}
-        now, caps, top_ups, counters, found, overdue = database.read(_TABLES, **params)
-        if any(cap.source == "platform" for cap in caps):
-            locks.lock_platform()  # what was read is stale after the wait
-            now, caps, top_ups, counters, found, overdue = database.read(_TABLES, **params)
-        self.now: datetime = now
-        self.counters = Counters(database, tenant, now, in_force(caps), top_ups, counters)
-        self.events = Events(tenant.id, now)
         self._has_overdue = bool(overdue)  # known now, so that a refusal needs no second read
-        self._take_in(found, label_sets)
+
+    def covering(self, labels: Labels) -> list[Line]:
+        return self.counters.covering(labels, self.now)
 
     def record(self, claim: Claim, kind: str) -> Claim:
         """Take a claim's new state, and with it the entries and counter moves that it implies."""
         before = self.claims.get(claim.id)
         if claim == before:
             return claim
-        held, entries = claim.held, []
+        held = claim.held
         if before and before.held:
             held = {meter: held.get(meter, 0) - amount for meter, amount in before.held.items()}
-        if claim.booked or (before and before.booked):
-            entries = claims.differences(before.booked if before else {}, claim.booked)
-        moved = self._post(entries, (kind, claim.id, None), claim.labels, claim.created_at, held)
-        if entries and claim.overran:
+        booked = entries.of_claim(before, claim, kind)
+        moved = self._post(booked, claim.labels, claim.created_at, held)
+        if booked and claim.overran:
             for line in moved:
                 if line.cap.meter in claim.overrun:
-                    self.events.alert("overrun", line)
+                    self._events.alert("overrun", line)
         self.claims[claim.id] = self._changed[claim.id] = claim
         return claim
 
+    def refused(self, error: SpendcapError, request: Open, line: Line | None) -> None:
+        requested = None
+        if line and isinstance(error, BudgetExceededError):
+            requested = request.ask.amounts.get(line.cap.meter, 0)
+        self._events.refused(error, request.labels, line, requested)
+
     def adjust(self, adjustment: models.Adjustment) -> None:
-        entries = [
-            (meter, Booked(amount)) for meter, amount in adjustment.amounts.items() if amount
-        ]
-        self._post(
-            entries, ("adjustment", None, adjustment.pk), adjustment.labels, adjustment.at, {}
-        )
+        self._post(entries.of_adjustment(adjustment), adjustment.labels, adjustment.at, {})
 
     def expire_overdue(self, most: int) -> int:
         """Expire the oldest overdue holds and say how many. Only the first call looks."""
         if not self._has_overdue:
             return 0
         self._has_overdue = False
-        _, found = self._database.read(("overdue",), tenant=self.tenant.id, due=self.now, most=most)
-        # Earlier operations of this batch may have settled or extended some.
-        overdue = [c for c in self._take_in(found) if c.held and c.expires_at <= self.now]
+        asked = [Asked(self.tenant.id)]
+        _, [[found]] = self._database.read(("overdue",), asked, due=self.now, most=most)
+        # Earlier operations of this commit may have settled or extended some.
+        found = [self.claims.setdefault(claim.id, claim) for claim in found]
+        overdue = [claim for claim in found if claim.held and claim.expires_at <= self.now]
+        load_values(self._database, [(self.counters, [claim.labels for claim in overdue])])
         for claim in overdue:
             self.record(claims.expire(claim), "expiry")
         return len(overdue)
 
-    def write(self) -> None:
+    def hand_over(self, writes: Writes) -> None:
+        """Add all that changed but the counters, which tenants may share."""
         for before, line in self.counters.moved():
-            self.events.spent(before, line)
-        self._database.write(
-            {
-                models.Claim: list(self._changed.values()),
-                models.Entry: self._entries,
-                models.Counter: self.counters.rows(),
-                models.Refusal: list(self.events.refusals.values()),
-                models.Alert: list(self.events.alerts.values()),
-            },
-            tenant_id=self.tenant.id,
-            booked_at=self.now,
-        )
+            self._events.spent(before, line)
+        writes.add(models.Claim, list(self._changed.values()), tenant_id=self.tenant.id)
+        writes.add(models.Entry, self._entries, tenant_id=self.tenant.id, booked_at=self.now)
+        self._events.hand_over(writes)
 
     def _post(
-        self,
-        entries: Collection[tuple[str, Booked]],
-        cause: tuple[str, str | None, int | None],  # the kind, and the claim or the adjustment
-        labels: Labels,
-        at: datetime,
-        held: Units,
+        self, booked: list[EntryRow], labels: Labels, at: datetime, held: Units
     ) -> Iterable[Line]:
         """Append entries and change what is held. Returns the lines that moved."""
         spent: dict[str, int] = {}
-        for meter, entry in entries:
-            spent[meter] = spent.get(meter, 0) + entry.amount
+        for entry in booked:
+            spent[entry.meter] = spent.get(entry.meter, 0) + entry.amount
         moved = self.counters.move(labels, at, spent, held)  # first, since it may refuse
-        for meter, entry in entries:
-            self._entries.append(
-                EntryRow(*cause, meter, entry.amount, entry.estimated, entry.priced_as, labels, at)
-            )
+        self._entries += booked
         return moved
-
-    def _take_in(self, found: list[Claim], label_sets: Iterable[Labels] = ()) -> list[Claim]:
-        """Returns the claims as they stand here, where some may have changed."""
-        found = [self.claims.setdefault(claim.id, claim) for claim in found]
-        self.counters.load_values([*label_sets, *(claim.labels for claim in found)])
-        return found

@@ -10,8 +10,7 @@ from typing import Any
 
 from django.db.models import F, Max, QuerySet, Value
 
-from spendcap.db import sql
-from spendcap.db.database import Database, Row
+from spendcap.db.database import Database, Row, Writes
 from spendcap.db.locks import transaction
 from spendcap.models import Entry, Rollup, Tenant, Watermark
 from spendcap.models.functions import HALF
@@ -38,6 +37,17 @@ _KEY = ("tenant_id", "meter", "span", "slot", "model")
 Key = tuple[int, str, str, int, str]
 Sums = dict[Key, Spend]
 
+# Other transactions that write entries. Each takes this lock before its first id, and keeps it
+# until its commit can be seen.
+_ENTRY_WRITERS = """
+    SELECT ARRAY(
+        SELECT virtualtransaction FROM pg_locks
+        WHERE relation = 'spendcap_entry'::regclass AND mode = 'RowExclusiveLock'
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+        AND pid IS DISTINCT FROM pg_backend_pid()
+    )
+"""
+
 
 def fold(*, seconds: float = inf) -> None:
     """Move the watermark up to the newest entry that is safe, stopping after `seconds`."""
@@ -58,7 +68,7 @@ def fold(*, seconds: float = inf) -> None:
         with transaction():
             if not Watermark.objects.filter(entry_id=folded).update(entry_id=last):
                 return  # another worker got there first
-            Database().write({Rollup: rows})
+            Database().write(Writes().add(Rollup, rows))
         folded = last
         if time.monotonic() > deadline:
             return
@@ -74,10 +84,10 @@ def _writers_finish() -> bool:
     if not database.postgres:
         return True
     deadline = time.monotonic() + WAIT_FOR_WRITERS_SECONDS
-    writers = set(database.one(sql.ENTRY_WRITERS)[0])
+    writers = set(database.one(_ENTRY_WRITERS)[0])
     while writers and time.monotonic() < deadline:
         time.sleep(0.02)
-        writers &= set(database.one(sql.ENTRY_WRITERS)[0])
+        writers &= set(database.one(_ENTRY_WRITERS)[0])
     return not writers
 
 

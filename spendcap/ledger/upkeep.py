@@ -8,7 +8,7 @@ from django.db.models import Max
 
 from spendcap.db.locks import LockedTenant, lock_tenant
 from spendcap.errors import SpendcapError
-from spendcap.ledger.locked import LockedLedger
+from spendcap.ledger.locked import load_one, write
 from spendcap.models import AuditEvent, Claim, Counter, Refusal, Tenant, Watermark
 from spendcap.models.functions import database_now
 from spendcap.reports.unbuilt import find_unbuilt
@@ -35,9 +35,9 @@ def expire_holds() -> int:
 
 
 def _expire(tenant: LockedTenant) -> int:
-    ledger = LockedLedger(tenant)
+    ledger = load_one(tenant)
     count = ledger.expire_overdue(EXPIRIES_PER_COMMIT)
-    ledger.write()
+    write([ledger])
     return count
 
 
@@ -50,7 +50,7 @@ def build_windows() -> None:
     tenants = Tenant.objects.filter(pk__in=list(waiting)[:BUILDS_PER_RUN])
     _for_each(
         tenants.values_list("slug", flat=True),
-        lambda tenant: len(LockedLedger(tenant).counters.caps),
+        lambda tenant: len(load_one(tenant).counters.caps),
     )
 
 

@@ -14,8 +14,9 @@ from django.db.models import Model
 from django.utils import timezone
 
 from spendcap.db import audit
-from spendcap.db.database import Database, Row
+from spendcap.db.database import Database, Row, Writes
 from spendcap.db.locks import lock_tenants, reaching_database
+from spendcap.db.sql import written_fields
 from spendcap.errors import TooLargeError, UnavailableError
 from spendcap.ledger import stale_counters
 from spendcap.models import AuditEvent, Cap, Plan, Tenant
@@ -93,18 +94,13 @@ class _Draft:
         )
         for tenant, _, cap in self._caps:
             cap.tenant_id = tenant.pk  # a new tenant has had none until now
-        database = Database()
         now = timezone.now()
         events = (
             audit.event(actor, each.kind, each.subject, each.before, each.after, tenant=each.tenant)
             for each in self.changes
         )
-        database.write(
-            {
-                Cap: [_row(new) for _, _, new in self._caps],
-                AuditEvent: [_row(event, at=now) for event in events],
-            }
-        )
+        writes = Writes().add(Cap, [_row(new) for _, _, new in self._caps])
+        Database().write(writes.add(AuditEvent, [_row(event, at=now) for event in events]))
         stale_counters.delete_for_tenants(self._tenants)
         stale_counters.delete_for_caps([(old, new) for _, old, new in self._caps])
 
@@ -152,5 +148,5 @@ def _with(row: M, fields: Mapping[str, Any]) -> M:
 
 
 def _row(instance: Model, **columns: object) -> Row:
-    own = {field.column: getattr(instance, field.attname) for field in instance._meta.fields}
+    own = {name: getattr(instance, name) for name in written_fields(type(instance))}
     return own | columns

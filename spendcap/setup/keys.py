@@ -1,15 +1,17 @@
 """API keys: made, checked and revoked."""
 
-import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 from hashlib import sha256
+from secrets import token_urlsafe
 from typing import NamedTuple, Unpack
 
 from django.utils import timezone
 
-from spendcap.db import audit, idempotency, sql
-from spendcap.db.database import Database
+from spendcap.db import audit, idempotency
+from spendcap.db.database import Database, as_json
 from spendcap.db.locks import transaction
+from spendcap.db.sql import one_of
 from spendcap.errors import InvalidError, NotAuthenticatedError, NotFoundError
 from spendcap.models import ApiKey, Tenant
 from spendcap.reports import records
@@ -18,6 +20,7 @@ from spendcap.rules.fields import check
 
 # Noting every use would add a write to every request.
 LAST_USE_PRECISION = timedelta(minutes=5)
+_EXPIRED = "the API key has expired"
 
 
 class Caller(NamedTuple):
@@ -32,18 +35,50 @@ class Caller(NamedTuple):
 
 
 def authenticate(secret: str) -> Caller:
+    caller = authenticate_all([secret])[secret]
+    if isinstance(caller, NotAuthenticatedError):
+        raise caller
+    return caller
+
+
+def authenticate_all(secrets: Iterable[str]) -> dict[str, Caller | NotAuthenticatedError]:
     """Asks the database every time, so that a revocation takes effect at once."""
     database, now = Database(), timezone.now()
-    params = {"digest": _digest(secret), "now": now, "lately": now - LAST_USE_PRECISION}
-    row = database.one(sql.FIND_KEY, params)
-    if row is None:
-        raise NotAuthenticatedError("the API key is unknown or revoked")
-    *caller, expired, used_lately = row
-    if expired:
-        raise NotAuthenticatedError("the API key has expired")
-    if not used_lately:
-        database.run(sql.NOTE_KEY_USE, {"id": caller[0], "now": now})
-    return Caller(*caller)
+    digests = {secret: _digest(secret) for secret in secrets}
+    params = {"digests": as_json([*digests.values()]), "now": now}
+    params["lately"] = now - LAST_USE_PRECISION
+    found: dict[str, Caller | NotAuthenticatedError] = {}
+    used = []
+    for digest, expired, used_lately, *caller in database.run(_find(database.postgres), params):
+        found[digest] = NotAuthenticatedError(_EXPIRED) if expired else Caller(*caller)
+        if not (expired or used_lately):
+            used.append(caller[0])
+    if used:
+        database.run(_note_use(database.postgres), {"ids": as_json(used), "now": now})
+    return {
+        secret: found.get(digest) or NotAuthenticatedError("the API key is unknown or revoked")
+        for secret, digest in digests.items()
+    }
+
+
+def _find(postgres: bool) -> str:
+    """One look-up for each digest, which no plan can turn into a scan of all keys."""
+    select = """
+        SELECT digest, expires_at <= %(now)s, last_used_at > %(lately)s, id, name, role,
+            (SELECT slug FROM spendcap_tenant t WHERE t.id = tenant_id)
+        FROM spendcap_apikey WHERE revoked_at IS NULL AND digest
+    """
+    if not postgres:
+        return select + one_of("digests", postgres)
+    asked = "json_array_elements_text(%(digests)s::json) asked"
+    return f"SELECT k.* FROM {asked}, LATERAL ({select} = asked LIMIT 1) k"
+
+
+def _note_use(postgres: bool) -> str:
+    """A key whose row is locked is skipped, since no claim should wait for this."""
+    ids = f"SELECT id FROM spendcap_apikey WHERE id {one_of('ids', postgres, 'bigint')}"
+    free = " FOR NO KEY UPDATE SKIP LOCKED" if postgres else ""
+    return f"UPDATE spendcap_apikey SET last_used_at = %(now)s WHERE id IN ({ids}{free})"
 
 
 def create_key(
@@ -55,7 +90,7 @@ def create_key(
     slug = fields.pop("tenant", None)
     if slug and fields["role"] == "admin":
         raise InvalidError("an admin key cannot be bound to a tenant", field="tenant")
-    secret = f"sc_{secrets.token_urlsafe(32)}"
+    secret = f"sc_{token_urlsafe(32)}"
     with transaction():
         tenant = Tenant.objects.filter(slug=slug).first()
         if slug and tenant is None:

@@ -18,9 +18,11 @@ from spendcap.client._wire import Json, encode
 from spendcap.errors import NotFoundError, SpendcapError
 from spendcap.rules import bodies
 from spendcap.rules.amounts import BUILT_IN_METERS, to_json
-from spendcap.rules.claims import Claim, extend, release
+from spendcap.rules.applying import apply
 from spendcap.rules.fields import CapName, Moment, Slug, check
-from spendcap.rules.operations import with_model
+from spendcap.rules.operations import Operation, with_model
+from spendcap.rules.prices import listed_price
+from spendcap.rules.reading import Reader
 from spendcap.rules.windows import Calendar, Period
 from spendcap.testing._fake_tenant import FakeTenant
 
@@ -73,31 +75,36 @@ class FakeServer:
     def _tick(self) -> datetime:
         now = datetime.now(UTC) + self._ahead
         for tenant in self._tenants.values():
-            tenant.expire(now)
+            tenant.now = now
+            tenant.expire_overdue(len(tenant.claims))
         return now
 
     def _answer(self, request: httpx2.Request, now: datetime) -> Json:
         body, query = json.loads(request.read() or "{}"), request.url.params
         match [request.method, *request.url.path.removeprefix("/api/v1/").split("/")]:
             case ["PUT", "tenants", slug]:
-                self._save(check(Slug, slug, field="slug"), check(bodies.TenantBody, body))
+                self._save(check(Slug, slug, field="slug"), check(bodies.TenantBody, body), now)
                 return {}
             case ["PUT", "tenants", slug, "caps", name]:
                 name = check(CapName, name, field="name")
                 self._tenant(slug).set_cap(name, check(bodies.CapBody, body))
                 return {}
             case ["DELETE", "tenants", slug, "caps", name]:
-                if self._tenant(slug).caps.pop(name, None) is None:
+                if self._tenant(slug).named_caps.pop(name, None) is None:
                     raise NotFoundError(f"there is no cap {name!r}")
                 return {}
             case ["POST", "tenants", slug, "claims" | "spends" as kind]:
-                key, spend = request.headers.get("Idempotency-Key", ""), kind == "spends"
-                asked: Any = check(bodies.SpendBody if spend else bodies.ClaimBody, body)
-                claim = self._tenant(slug).open(asked, key, now, spend=spend)
-                return describe(claim, self._decimals)
-            case ["POST", "tenants", slug, "claims", claim_id, action]:
-                claim = self._change(self._tenant(slug), claim_id, action, body, now)
-                return describe(claim, self._decimals)
+                key = request.headers.get("Idempotency-Key")
+                return self._apply(slug, self._reader(slug, now).read(kind[:-1], body, key))
+            case [
+                "POST",
+                "tenants",
+                slug,
+                "claims",
+                claim_id,
+                "settle" | "release" | "extend" as act,
+            ]:
+                return self._apply(slug, self._reader(slug, now).read(act, body, claim_id))
             case ["GET", "tenants", slug, "budget"]:
                 return {"caps": self._budget(self._tenant(slug), query, now)}
             case ["GET", "tenants", slug, "usage"]:
@@ -112,26 +119,28 @@ class FakeServer:
             raise NotFoundError(f"there is no tenant {slug!r}; create it with save()")
         return self._tenants[slug]
 
-    def _save(self, slug: str, body: bodies.TenantBody) -> None:
+    def _save(self, slug: str, body: bodies.TenantBody, now: datetime) -> None:
         if body.get("plan"):
             raise NotFoundError("the fake server has no plans")
-        tenant = self._tenants.setdefault(slug, FakeTenant(self._decimals))
-        tenant.frozen = body.get("frozen", tenant.frozen)
+        tenant = self._tenants.setdefault(slug, FakeTenant(slug, now, self._decimals))
+        tenant.stopped = "frozen" if body.get("frozen", tenant.stopped) else None
         tenant.calendar = Calendar(
             body.get("time_zone", tenant.calendar.time_zone),
             body.get("month_starts_on", tenant.calendar.month_starts_on),
         )
 
-    def _change(
-        self, tenant: FakeTenant, claim_id: str, action: str, body: Json, now: datetime
-    ) -> Claim:
-        claim = tenant.claims[claim_id]
-        if action == "settle":
-            return tenant.settle(claim, check(bodies.SettleBody, body), now)
-        if action == "release":
-            return tenant.keep(release(claim))
-        asked: Any = check(bodies.ExtendBody, body)
-        return tenant.keep(extend(claim, now + timedelta(seconds=asked["ttl_seconds"])))
+    def _reader(self, slug: str, now: datetime) -> Reader:
+        def provider_of(claim_id: str) -> str | None:
+            claim = self._tenant(slug).claims.get(claim_id)
+            return claim.provider if claim else None
+
+        return Reader(slug, self._decimals, partial(listed_price, moment=now), provider_of)
+
+    def _apply(self, slug: str, operation: Operation) -> Json:
+        outcome = apply(self._tenant(slug), operation)
+        if isinstance(outcome, SpendcapError):
+            raise outcome
+        return describe(outcome.claim, self._decimals)
 
     def _budget(self, tenant: FakeTenant, query: httpx2.QueryParams, now: datetime) -> list[Json]:
         labels = {name.removeprefix("label."): query[name] for name in query if name != "at"}

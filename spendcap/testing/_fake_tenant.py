@@ -1,35 +1,38 @@
 """One tenant's ledger in memory, decided by the same rules as the server's."""
 
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
-from math import ceil
 
-from spendcap import errors
+from spendcap.errors import SpendcapError
 from spendcap.rules import claims
-from spendcap.rules.amounts import USD, Labels, Units, decimals_of, to_json, to_number, to_units
-from spendcap.rules.bodies import CapBody, SettleBody, SpendBody
+from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
+from spendcap.rules.bodies import CapBody
 from spendcap.rules.caps import Cap, Line, in_force
 from spendcap.rules.claims import Claim
-from spendcap.rules.decision import Ask, Refusal, decide
-from spendcap.rules.operations import Prices, read_open, read_settle, with_model
-from spendcap.rules.prices import listed_price
+from spendcap.rules.operations import Open, with_model
 from spendcap.rules.windows import Calendar
 
 
 @dataclass
 class FakeTenant:
-    decimals: Callable[[str], int]
+    """The `Ledger` of `rules/applying.py`, in memory."""
+
+    slug: str
+    now: datetime
+    decimals: Decimals
     calendar: Calendar = field(default_factory=Calendar)
-    frozen: bool = False
-    caps: dict[str, Cap] = field(default_factory=dict)
+    stopped: str | None = None
+    named_caps: dict[str, Cap] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)
+
+    @property
+    def caps(self) -> list[Cap]:
+        return in_force(self.named_caps.values())
 
     def set_cap(self, name: str, body: CapBody) -> None:
         places = decimals_of(body["meter"], self.decimals, field="meter")
-        self.caps[name] = Cap(
+        self.named_caps[name] = Cap(
             name=name,
             meter=body["meter"],
             amount=to_units(body["amount"], places, field="amount"),
@@ -39,36 +42,25 @@ class FakeTenant:
             per=body.get("per") or "",
         )
 
-    def open(self, body: SpendBody, key: str, now: datetime, *, spend: bool) -> Claim:
-        asked = read_open(uuid.uuid4().hex, body, key, self.decimals, _prices(now), spend=spend)
-        for claim in self.claims.values():
-            if key and claim.idempotency_key == key:
-                if claim.request_digest != asked.request_digest:
-                    raise errors.IdempotencyConflictError("the key was used for another request")
-                return claim
-        granted = asked.ask.amounts if asked.force else self._grant(asked.ask, asked.labels, now)
-        claim = asked.grant(granted, now)
-        if says := asked.settlement(granted):
-            claim = claims.settle(claim, says, None, usd_capped=self._usd_capped(claim))
-        return self.keep(claim)
+    def covering(self, labels: Labels) -> list[Line]:
+        return [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
 
-    def settle(self, claim: Claim, body: SettleBody, now: datetime) -> Claim:
-        said = read_settle(claim.id, body, self.decimals, _prices(now))
-        capped = self._usd_capped(claim)
-        return self.keep(claims.settle(claim, said.says, said.price, usd_capped=capped))
-
-    def keep(self, claim: Claim) -> Claim:
+    def record(self, claim: Claim, kind: str) -> Claim:
         self.claims[claim.id] = claim
         return claim
 
-    def expire(self, now: datetime) -> None:
-        for claim in self.claims.values():
-            if claim.state == "held" and claim.expires_at <= now:
-                self.keep(claims.expire(claim))
+    def refused(self, error: SpendcapError, request: Open, line: Line | None) -> None:
+        """The fake keeps no list of refusals."""
+
+    def expire_overdue(self, most: int) -> int:
+        overdue = [c for c in self.claims.values() if c.held and c.expires_at <= self.now][:most]
+        for claim in overdue:
+            self.record(claims.expire(claim), "expiry")
+        return len(overdue)
 
     def lines(self, labels: Labels, at: datetime) -> Iterator[Line]:
         """There are no counters to keep: each line is summed from the claims."""
-        for cap in in_force(self.caps.values()):
+        for cap in self.caps:
             line = Line(cap, cap.window(self.calendar, at), cap.value_of(labels))
             for claim in self.claims.values():
                 counts = cap.covers(claim.labels) and cap.value_of(claim.labels) == line.value
@@ -76,28 +68,3 @@ class FakeTenant:
                     spent = (claim.settled or {}).get(cap.meter, 0)
                     line = line.moved(spent, claim.held.get(cap.meter, 0))
             yield line
-
-    def _grant(self, ask: Ask, labels: Labels, now: datetime) -> Units:
-        if self.frozen:
-            raise errors.TenantFrozenError("the tenant is frozen")
-        lines = [line for line in self.lines(labels, now) if line.cap.covers(labels)]
-        decision = decide(ask, lines)
-        if not isinstance(decision, Refusal):
-            return decision.amounts
-        line, cap = decision.line, decision.line.cap
-        if decision.unknown_price:
-            raise errors.UnknownPriceError(f"the claim has no price, and cap {cap.name} is on usd")
-        show = partial(to_json, decimals=self.decimals(cap.meter))
-        raise errors.BudgetExceededError(
-            f"cap {cap.name} has {show(line.remaining)} of {show(line.limit)} {cap.meter} left",
-            requested=to_number(ask.amounts.get(cap.meter, 0), self.decimals(cap.meter)),
-            line=line.describe(show),
-            retry_after=ceil((line.resets_at - now).total_seconds()) if line.resets_at else None,
-        )
-
-    def _usd_capped(self, claim: Claim) -> bool:
-        return any(cap.meter == USD and cap.covers(claim.labels) for cap in self.caps.values())
-
-
-def _prices(now: datetime) -> Prices:
-    return lambda model, provider: listed_price(model, provider, now)

@@ -12,7 +12,7 @@ from django.db.transaction import atomic
 
 from spendcap import errors, services
 from spendcap.db import locks
-from spendcap.ledger.locked import LockedLedger
+from spendcap.ledger import locked as locked_ledger
 from spendcap.models import Claim, Tenant
 from tests.services.helpers import booked, claim, dollar_cap, stands
 
@@ -61,13 +61,13 @@ def granted(processes, tries, usd, tenant=lambda index: "acme", **body):
 @pytest.fixture
 def slow_writes(monkeypatch):
     """Widen the gap between reading and writing, so that an unguarded race is always lost."""
-    write = LockedLedger.write
+    write = locked_ledger.write
 
-    def slow(ledger):
-        time.sleep(0.05 if ledger._changed else 0)
-        write(ledger)
+    def slow(ledgers):
+        time.sleep(0.05 if any(ledger._changed for ledger in ledgers) else 0)
+        write(ledgers)
 
-    monkeypatch.setattr(LockedLedger, "write", slow)
+    monkeypatch.setattr(locked_ledger, "write", slow)
 
 
 @pytest.fixture(params=["locked", "unlocked"])

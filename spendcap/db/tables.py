@@ -1,0 +1,78 @@
+"""What the hand-written SQL reads and writes."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from django.db.models import Model
+
+from spendcap.db.rows import CounterRow, ExpiryRow
+from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
+from spendcap.models.rollups import HALVES
+from spendcap.rules import caps, claims
+
+Table = type[Model]
+
+
+class Read(NamedTuple):
+    """Rows of one tenant, as structs of this `shape`.
+
+    In `where`, `asked` is that tenant's `Asked`, `{ids}` and `{values}` test for a member of its
+    lists, and `clock.now` is the time.
+    """
+
+    table: Table
+    shape: Any
+    where: str
+    computed: Mapping[str, str] = {}  # SQL for the fields that are no columns
+
+
+_COUNTERS = "COALESCE(tenant_id, 0) IN (asked.tenant, 0)"
+_OVERDUE = "tenant_id = asked.tenant AND state = 'held' AND expires_at <= {} ORDER BY expires_at"
+# `caps.source_of` in SQL. A test shows that they agree.
+_SOURCE = """
+    CASE WHEN tenant_id IS NOT NULL THEN 'tenant' WHEN plan_id IS NOT NULL THEN 'plan'
+    ELSE 'platform' END
+"""
+
+READS = {
+    "caps": Read(
+        Cap,
+        caps.Cap,
+        "tenant_id = asked.tenant OR plan_id = asked.plan"
+        " OR (tenant_id IS NULL AND plan_id IS NULL)",
+        computed={"source": _SOURCE},
+    ),
+    "counters": Read(Counter, CounterRow, f"{_COUNTERS} AND value = ''"),
+    "per_counters": Read(Counter, CounterRow, f"{_COUNTERS} AND value {{values}}"),
+    "top_ups": Read(TopUp, caps.TopUp, "tenant_id = asked.tenant AND expires_at > clock.now"),
+    # "+ 0" hides the index under which all of a tenant's claims lie together.
+    "claims": Read(Claim, claims.Claim, "id {ids} AND tenant_id + 0 = asked.tenant"),
+    "overdue": Read(Claim, claims.Claim, f"{_OVERDUE.format('%(due)s')} LIMIT %(most)s"),
+    "first_overdue": Read(Claim, ExpiryRow, f"{_OVERDUE.format('clock.now')} LIMIT 1"),
+}
+
+
+class Upsert(NamedTuple):
+    """What becomes of a row that exists: each column that is not named here is replaced."""
+
+    key: tuple[str, ...]  # the columns of a unique constraint
+    kept: tuple[str, ...] = ()  # these never change, so writing them would be wasted
+    added: tuple[str, ...] = ()  # the new row brings only its own part of these
+
+
+APPEND = ""  # a row that exists is an error
+ONCE = "ON CONFLICT DO NOTHING"
+
+WRITES: dict[Table, Upsert | str] = {
+    Claim: Upsert(("id",), kept=("tenant_id", "created_at", "idempotency_key", "request_digest")),
+    Entry: APPEND,
+    Counter: Upsert(("COALESCE(tenant_id, 0)", "value", "cap_id"), kept=("tenant_id",)),
+    Refusal: Upsert(
+        ("tenant_id", "minute", "code", "shadow", "source", "cap_name", "value"), added=("count",)
+    ),
+    Alert: ONCE,
+    Rollup: Upsert(("tenant_id", "meter", "span", "slot", "model"), added=HALVES),
+    # An import's rows. Claims wait for these too, and the ORM takes several times as long.
+    Cap: Upsert(("tenant_id", "name")),
+    AuditEvent: APPEND,
+}

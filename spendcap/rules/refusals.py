@@ -1,0 +1,48 @@
+"""Why a claim was refused, in words and figures."""
+
+from datetime import datetime
+from functools import partial
+from math import ceil
+
+from spendcap.errors import BudgetExceededError, TenantFrozenError, UnknownPriceError
+from spendcap.rules.amounts import Decimals, to_json, to_number
+from spendcap.rules.caps import Line
+from spendcap.rules.operations import Open
+
+
+def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> BudgetExceededError:
+    cap = line.cap
+    number = partial(to_number, decimals=decimals(cap.meter))
+    plain = partial(to_json, decimals=decimals(cap.meter))
+    requested = request.ask.amounts.get(cap.meter, 0)
+    described = line.describe(number)
+    if cap.source == "platform":  # its figures are not for a tenant's eyes
+        detail = f"the platform's cap {cap.name!r} has too little {cap.meter} left"
+    else:
+        whose = f" for {cap.per} {line.value!r}" if line.value else ""
+        detail = (
+            f"cap {cap.name!r}{whose} has {plain(line.remaining)} of {plain(line.limit)} "
+            f"{cap.meter} left, and the claim asks for {plain(requested) if requested else 'some'}"
+        )
+    return BudgetExceededError(
+        detail,
+        limit=cap.meter,
+        cap=described["cap"],
+        spent=described["spent"],
+        requested=number(requested),
+        line=described,
+        retry_after=ceil((line.resets_at - now).total_seconds()) if line.resets_at else None,
+    )
+
+
+def unknown_price(request: Open, line: Line) -> UnknownPriceError:
+    model = request.labels.get("model")
+    cause = f"no price is known for {model!r}" if model else "the claim has tokens but no model"
+    return UnknownPriceError(
+        f"model: {cause}, and cap {line.cap.name!r} limits usd. "
+        "Give a listed `model` (and its `provider`), state amounts.usd, or add a price."
+    )
+
+
+def frozen(slug: str, state: str | None) -> TenantFrozenError:
+    return TenantFrozenError(f"tenant {slug!r} is {state}")
