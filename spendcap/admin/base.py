@@ -1,6 +1,8 @@
 """What every admin page shares: writes go through the services, and nothing else writes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
 from typing import Any
 
 from django.contrib import admin, messages
@@ -15,13 +17,20 @@ from django.urls import URLPattern, reverse
 from django.utils.http import urlencode
 from django.utils.text import capfirst
 
-from spendcap.admin.forms import RefusedError, blame
-from spendcap.db.locks import transaction
+from spendcap.admin.forms import RefusedError, Sent, blame, detached
 from spendcap.errors import SpendcapError
+from spendcap.setup.edits import all_or_nothing
+
+View = Callable[[HttpRequest], HttpResponse]
 
 
-def refusal_of(request: HttpRequest) -> RefusedError | None:
-    return getattr(request, "spendcap_refusal", None)
+def sent_with(request: HttpRequest) -> Sent | None:
+    return getattr(request, "spendcap_sent", None)
+
+
+def context_of(response: HttpResponse) -> dict[str, Any]:
+    """Of a page that is yet to be rendered. A redirect has none."""
+    return getattr(response, "context_data", None) or {}
 
 
 class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
@@ -62,6 +71,10 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         """The buttons above an object, by label. Those with no address are left out."""
         return {}
 
+    def beside(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
+        """What an object's page shows beside its fields."""
+        return {"links": self.links(request, obj)}
+
     def page(self, request: HttpRequest, template: str, **context: Any) -> TemplateResponse:
         request.current_app = self.admin_site.name
         shared = {**self.admin_site.each_context(request), "opts": self.opts, "media": self.media}
@@ -87,21 +100,39 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
         title = {"title": capfirst(self.opts.verbose_name_plural)}
-        return super().changelist_view(request, title | (extra_context or {}))
-
-    def response_action(self, request: HttpRequest, queryset: Any) -> HttpResponse | None:
         try:
-            return super().response_action(request, queryset)
+            return super().changelist_view(request, title | (extra_context or {}))
         except SpendcapError as error:
+            if request.method != "POST":  # not from an action
+                raise
             self.message_user(request, f"Stopped part of the way: {error.detail}.", messages.ERROR)
-            return None
+            return HttpResponseRedirect(request.get_full_path())
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    def add_view(
+        self, request: HttpRequest, form_url: str = "", extra_context: Any = None
     ) -> HttpResponse:
-        if obj := context["original"]:
-            context["links"] = self.links(request, obj)
-        return super().render_change_form(request, context, *args, **kwargs)
+        view = partial(super().add_view, form_url=form_url, extra_context=extra_context)
+        return self.answer(request, view)
+
+    def change_view(
+        self, request: HttpRequest, object_id: str, form_url: str = "", extra_context: Any = None
+    ) -> HttpResponse:
+        posted = request.method == "POST"
+        if posted and not self.has_change_permission(
+            request, self.get_object(request, unquote(object_id))
+        ):
+            raise PermissionDenied
+        view = partial(
+            super().change_view, object_id=object_id, form_url=form_url, extra_context=extra_context
+        )
+        response = self.answer(request, view)
+        if obj := (context := context_of(response)).get("original"):
+            context |= self.beside(request, obj)
+        return response
+
+    def answer(self, request: HttpRequest, view: View) -> HttpResponse:
+        """`view` is Django's own, for adding or for changing."""
+        return view(request)
 
 
 class ReadOnlyAdmin(BaseAdmin):
@@ -137,55 +168,44 @@ class ServiceAdmin(BaseAdmin):
         return [*super().get_readonly_fields(request, obj), *(self.fixed_fields if obj else ())]
 
     def get_form(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        form: Any = super().get_form(request, *args, **kwargs)  # a new class for each request
-        form.refusal = refusal_of(request)
-        return form
+        return detached(super().get_form(request, *args, **kwargs), sent_with(request))
 
-    def changeform_view(
-        self,
-        request: HttpRequest,
-        object_id: str | None = None,
-        form_url: str = "",
-        extra_context: dict[str, Any] | None = None,
-    ) -> HttpResponse:
-        # Django's own wraps this in a transaction, which on SQLite would stop every claim
-        # while the form is checked. No public method leaves the transaction out.
-        def view() -> Any:
-            return self._changeform_view(request, object_id, form_url, extra_context)  # type: ignore[attr-defined]
+    def get_formset_kwargs(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        sent = sent_with(request)
+        bound = {"data": sent.data} if sent else {}
+        return super().get_formset_kwargs(request, *args, **kwargs) | bound
 
+    def answer(self, request: HttpRequest, view: View) -> HttpResponse:
+        """Django would check and save a POST in one transaction, which on SQLite stops every
+        claim meanwhile. So it only builds the page, with the forms filled in, and we save."""
+        if request.method != "POST":
+            return view(request)
+
+        def filled_in(sent: Sent) -> HttpResponse:
+            reading = copy(request)
+            vars(reading).update(method="GET", spendcap_sent=sent)
+            return view(reading)
+
+        response = filled_in(Sent(request.POST))
+        context = context_of(response)
+        if not context or context["errors"]:
+            return response
+        form = context["adminform"].form
+        formsets = [inline.formset for inline in context["inline_admin_formsets"]]
         try:
-            response: HttpResponse = view()
+            with blame(form):
+                saved = all_or_nothing(lambda: self.write(request, form, formsets))
         except RefusedError as refusal:
-            # All is rolled back. This time the form knows the error, so it is shown, not saved.
             data = request.POST.copy()
             data.update(refusal.resend)
-            vars(request).update(spendcap_refusal=refusal)
-            request.POST = data  # type: ignore[assignment]
-            response = view()
-        return response
+            return filled_in(Sent(data, refusal))
+        log = self.log_addition if form.is_new else self.log_change
+        log(request, saved, "See the audit trail.")
+        return (self.response_add if form.is_new else self.response_change)(request, saved)
 
-    def save_form(self, request: HttpRequest, form: Any, change: bool) -> Any:
-        return form.instance
-
-    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
-        """Left to `save_related`, which also has the inlines."""
-
-    def save_related(self, request: HttpRequest, form: Any, formsets: Any, change: bool) -> None:
-        with blame(form), transaction():
-            saved = self.write(request, form, formsets)
-        vars(form.instance).update(vars(saved))  # Django goes on with the form's instance
-
-    def construct_change_message(
-        self, request: HttpRequest, form: Any, formsets: Any, add: bool = False
-    ) -> Any:
-        return "See the audit trail."
-
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> HttpResponse:
-        if (obj := context["original"]) and self.has_delete_permission(request, obj):
-            context |= {"show_delete": False, "removal_verb": self.removal(request, obj)[0]}
-        return super().render_change_form(request, context, *args, **kwargs)
+    def beside(self, request: HttpRequest, obj: Any) -> dict[str, Any]:
+        verb = self.has_delete_permission(request, obj) and self.removal(request, obj)[0]
+        return super().beside(request, obj) | {"show_delete": False, "removal_verb": verb}
 
     def delete_view(
         self, request: HttpRequest, object_id: str, extra_context: dict[str, Any] | None = None

@@ -11,7 +11,7 @@ from django.http import HttpRequest
 
 from spendcap import services
 from spendcap.admin import display
-from spendcap.admin.base import refusal_of
+from spendcap.admin.base import sent_with
 from spendcap.admin.fields import (
     LabelsField,
     MeterField,
@@ -21,7 +21,7 @@ from spendcap.admin.fields import (
     write_amount,
     write_labels,
 )
-from spendcap.admin.forms import RefusedError, ServiceForm, blame
+from spendcap.admin.forms import RefusedError, ServiceForm, blame, detached
 from spendcap.errors import InvalidError
 from spendcap.models import Cap
 from spendcap.models.base import choices
@@ -145,6 +145,10 @@ class CapFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]
             required=False, initial=cap_id, widget=forms.HiddenInput
         )
 
+    def is_valid(self) -> bool:
+        # Asking each row would load a deleted cap's counters, to learn that none protects it.
+        return self.is_bound and not self.total_error_count()
+
     def clean(self) -> None:
         """Names are compared when they are written, under the lock."""
 
@@ -170,9 +174,7 @@ class CapInline(admin.StackedInline):  # type: ignore[type-arg]
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset: Any = super().get_formset(request, obj, **kwargs)
-        formset.form.refusal = refusal_of(request)
-        # Django would load all of a cap's counters, to learn that none protects it.
-        formset.form.hand_clean_DELETE = lambda form: None
+        formset.form = detached(formset.form, sent_with(request))
         return formset
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 from django import forms
+from django.http import QueryDict
 
 from spendcap.errors import IdempotencyConflictError, InvalidError, SpendcapError
 
@@ -18,6 +19,25 @@ class RefusedError(Exception):
     ) -> None:
         super().__init__(errors)
         self.prefix, self.errors, self.resend = form.prefix, errors, resend
+
+
+class Sent(NamedTuple):
+    """What a page posted and, once saving it has failed, why."""
+
+    data: QueryDict
+    refusal: RefusedError | None = None
+
+
+def detached(form: Any, sent: Sent | None) -> Any:
+    """The same form, filled in with what was sent, and with no field tied to the model's.
+
+    Typed values are not stored ones: the services check and convert them.
+    """
+    model = form.Meta.model
+    members = {**form.base_fields, "field_order": list(form.base_fields), "sent": sent}
+    declared = type(form.__name__, (form,), members)
+    stored = [field.name for field in model._meta.get_fields()]
+    return forms.modelform_factory(model, declared, fields=[], exclude=stored)
 
 
 @contextmanager
@@ -45,15 +65,17 @@ def sentence(reason: str) -> str:
 class ServiceForm(forms.ModelForm):  # type: ignore[type-arg]
     """It remembers what it showed, so that it can save only what its user changed."""
 
-    refusal: RefusedError | None = None
+    sent: Sent | None = None
     # The services' names for fields that go by another here.
     service_names: Mapping[str, str] = {}
     # Fields that only make sense together, so two people's changes to them are never merged.
     together: frozenset[str] = frozenset()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if self.sent and not kwargs.get("prefix"):  # a formset fills in its own rows
+            kwargs["data"] = self.sent.data
         super().__init__(*args, **kwargs)
-        self.is_new = self.instance._state.adding
+        self.is_new = kwargs.get("instance") is None
         if self.is_new:
             return
         self.initial = self.shown(self.instance)
@@ -94,12 +116,10 @@ class ServiceForm(forms.ModelForm):  # type: ignore[type-arg]
 
     def full_clean(self) -> None:
         super().full_clean()
-        if self.refusal and self.is_bound and self.refusal.prefix == self.prefix:
-            for name, message in self.refusal.errors.items():
+        refusal = self.sent and self.sent.refusal
+        if refusal and self.is_bound and refusal.prefix == self.prefix:
+            for name, message in refusal.errors.items():
                 self.add_error(name if name in self.fields else None, message)
-
-    def _post_clean(self) -> None:
-        """Typed values are not stored ones: the services check and convert them."""
 
 
 class OnceForm(ServiceForm):

@@ -88,7 +88,7 @@ class KeyAdmin(ServiceAdmin):
     @sensitive_variables()
     def write(self, request: HttpRequest, form: KeyForm, formsets: Any) -> ApiKey:
         typed = form.cleaned_data
-        key, form.instance.secret = services.create_key(
+        key, secret = services.create_key(
             name=typed["name"],
             role=typed["role"],
             tenant=typed["tenant"] and typed["tenant"].slug,
@@ -96,6 +96,7 @@ class KeyAdmin(ServiceAdmin):
             idempotency_key=form.idempotency_key,
             actor=actor(request),
         )
+        vars(key)["secret"] = secret  # for `response_add` alone
         return key
 
     def response_add(

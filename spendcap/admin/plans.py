@@ -8,17 +8,16 @@ from django.http import HttpRequest, HttpResponse
 
 from spendcap import services
 from spendcap.admin import budget, display
-from spendcap.admin.base import ServiceAdmin
+from spendcap.admin.base import ServiceAdmin, context_of
 from spendcap.admin.caps import CapForm, CapInline, may_see_caps
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
-from spendcap.db.locks import lock_shared_caps
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan
 from spendcap.models.caps import PLATFORM, PlatformCap
 from spendcap.reports import records
 from spendcap.reports.budget import budget_lines
-from spendcap.setup.plans import find_plan
+from spendcap.setup.edits import edit_plan, edit_platform_caps
 
 
 class PlanForm(ServiceForm):
@@ -63,14 +62,14 @@ class PlanAdmin(ServiceAdmin):
         }
 
     def write(self, request: HttpRequest, form: PlanForm, formsets: Any) -> Plan:
-        slug = form.cleaned_data.get("slug", form.instance.slug)
-        with lock_shared_caps(exclusive=True):
-            fields = form.cleaned_data if form.is_new else form.changes(find_plan(slug))
-            plan, created = services.put_plan(actor=actor(request), **{**fields, "slug": slug})
-            if form.is_new and not created:
+        if form.is_new:
+            plan, created = services.put_plan(actor=actor(request), **form.cleaned_data)
+            if not created:
                 raise InvalidError("there is already a plan with this slug", field="slug")
-            for caps in formsets:
-                caps.write(plan.caps.all(), plan=slug, actor=actor(request))
+        else:
+            plan = edit_plan(form.instance.slug, form.changes, actor=actor(request))
+        for caps in formsets:
+            caps.write(plan.caps.all(), plan=plan.slug, actor=actor(request))
         return plan
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
@@ -119,27 +118,24 @@ class PlatformCapAdmin(ServiceAdmin):
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cap]:
         return super().get_queryset(request).filter(PLATFORM)
 
-    def get_changelist_instance(self, request: HttpRequest) -> Any:
-        changelist = super().get_changelist_instance(request)
-        lines = {line.cap.id: line for line in budget_lines(None)}
-        for cap in changelist.result_list:
-            vars(cap)["line"] = lines.get(cap.pk)
-        return changelist
+    def changelist_view(self, request: HttpRequest, extra_context: Any = None) -> HttpResponse:
+        response = super().changelist_view(request, extra_context)
+        if changelist := context_of(response).get("cl"):
+            lines = {line.cap.id: line for line in budget_lines(None)}
+            for cap in changelist.result_list:
+                vars(cap)["line"] = lines.get(cap.pk)
+        return response
 
     def links(self, request: HttpRequest, obj: Cap) -> dict[str, str]:
         return {"History": self.url(request, "auditevent", subject=f"{obj.name} of platform")}
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> HttpResponse:
-        if cap := context["original"]:
-            lines = [line for line in budget_lines(None) if line.cap.id == cap.pk]
-            context["budget"] = {"lines": budget.figures(lines)}
-        return super().render_change_form(request, context, *args, **kwargs)
+    def beside(self, request: HttpRequest, obj: Cap) -> dict[str, Any]:
+        lines = [line for line in budget_lines(None) if line.cap.id == obj.pk]
+        return super().beside(request, obj) | {"budget": {"lines": budget.figures(lines)}}
 
     def write(self, request: HttpRequest, form: PlatformCapForm, formsets: Any) -> Cap:
-        with lock_shared_caps(exclusive=True):
-            return form.write(Cap.objects.filter(PLATFORM), platform=True, actor=actor(request))
+        cap = edit_platform_caps(lambda caps: form.write(caps, platform=True, actor=actor(request)))
+        return PlatformCap.objects.get(pk=cap.pk)  # so that “Recent actions” can link to it
 
     def removal(self, request: HttpRequest, obj: Cap) -> tuple[str, str]:
         return "Delete", f"All tenants together can then pass {display.cap(obj.as_rule())}."

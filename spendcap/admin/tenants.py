@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import admin, messages
 from django.contrib.auth import get_user_model
 from django.db.models import PROTECT, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
@@ -19,13 +19,13 @@ from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
-from spendcap.db.locks import lock_tenant
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.base import choices
 from spendcap.reports import records
 from spendcap.rules.caps import in_force
 from spendcap.rules.windows import time_zones
+from spendcap.setup.edits import edit_tenant
 
 NO_PLAN = "-"  # no slug can be this
 
@@ -95,9 +95,7 @@ class TenantForm(ServiceForm):
             if not created:
                 raise InvalidError("there is already a tenant with this slug", field="slug")
         else:
-            with lock_tenant(self.instance.slug) as locked:
-                changes = self.changes(Tenant.objects.get(pk=locked.id))
-                tenant = services.put_tenant(locked.slug, actor=actor, **changes)[0]
+            tenant = edit_tenant(self.instance.slug, self.changes, actor=actor)
         if "members" in self.changed_data:
             before = set() if self.is_new else _usernames(self.as_opened("members"))
             after = self.cleaned_data["members"]
@@ -131,8 +129,7 @@ def _switch(verb: str, done: str, **fields: Any) -> Any:
     def action(model_admin: ServiceAdmin, request: HttpRequest, tenants: QuerySet[Tenant]) -> None:
         slugs = list(tenants.exclude(**fields).values_list("slug", flat=True))
         for slug in slugs:
-            with lock_tenant(slug):  # or one that was just deleted would be made anew
-                services.put_tenant(slug, actor=actor(request), **fields)
+            edit_tenant(slug, lambda tenant: fields, actor=actor(request))
         count = display.count(len(slugs), "tenant")
         model_admin.message_user(request, f"{done} {count}.", messages.SUCCESS)
 
@@ -213,16 +210,15 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
             "History": self.url(request, "auditevent", tenant=obj.slug),
         }
 
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> HttpResponse:
-        if (tenant := context["original"]) and may_see_caps(request):
-            lines = budget.tenant_lines(tenant, platform=bool(self.url(request, "platformcap")))
+    def beside(self, request: HttpRequest, obj: Tenant) -> dict[str, Any]:
+        context = super().beside(request, obj)
+        if may_see_caps(request):
+            lines = budget.tenant_lines(obj, platform=bool(self.url(request, "platformcap")))
             context["budget"] = {
-                "lines": budget.figures(lines, tenant.time_zone),
-                "top_up": self.url(request, "topup", "add", tenant=tenant.pk),
+                "lines": budget.figures(lines, obj.time_zone),
+                "top_up": self.url(request, "topup", "add", tenant=obj.pk),
             }
-        return super().render_change_form(request, context, *args, **kwargs)
+        return context
 
     def write(self, request: HttpRequest, form: TenantForm, formsets: Any) -> Tenant:
         tenant = form.write(actor(request))

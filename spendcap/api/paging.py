@@ -1,10 +1,15 @@
-"""Lists as {"results": [...], "next": url}."""
+"""Lists as {"results": [...], "next": url}.
+
+DRF's cursors hold one column and an offset, so a new row that ties on the column shifts a page,
+and they cannot page sums. These hold every column of the order.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from itertools import islice
 from typing import Annotated, Any, Generic, TypeVar
 
 from django.core import signing
+from django.core.exceptions import DisallowedHost
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse
 from pydantic import ConfigDict, Field, with_config
@@ -88,5 +93,14 @@ def _answer(view: Endpoint, results: Iterable[object], cursor: object) -> HttpRe
     url = None
     if cursor:
         token = signing.Signer(salt=type(view).__name__).sign_object(cursor)
-        url = replace_query_param(view.request.build_absolute_uri(), "cursor", token)
+        url = _origin(view) + replace_query_param(view.request.get_full_path(), "cursor", token)
     return wire.answer({"results": list(results), "next": url})
+
+
+def _origin(view: Endpoint) -> str:
+    """The API answers under any name, and `next` goes only to the caller who used that name."""
+    try:
+        host = view.request.get_host()
+    except DisallowedHost:
+        host = view.request.headers.get("Host", "")
+    return f"{view.request.scheme}://{host}" if host else ""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from decimal import Decimal
-from typing import Any
 from uuid import uuid4
 
 from django import forms
@@ -15,7 +14,6 @@ from spendcap import services
 from spendcap.dashboard.access import actor, find_tenant, page, require, show
 from spendcap.dashboard.figures import natural
 from spendcap.dashboard.gauges import Gauge
-from spendcap.db.locks import lock_tenant
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
@@ -26,6 +24,7 @@ from spendcap.rules.caps import Cap
 from spendcap.rules.human_input import read_number, write_number
 from spendcap.rules.limits import MAX_LABEL_LENGTH
 from spendcap.rules.operations import with_model
+from spendcap.setup.edits import edit_cap_amount, edit_tenant
 
 
 class AmountForm(forms.Form):
@@ -70,16 +69,13 @@ def edit_cap(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     _require_for(request, cap)
     form = AmountForm(request, cap, amount=write_number(records.amount(cap.amount, cap.meter)))
 
+    def amount(now: Cap) -> Decimal:
+        _require_for(request, now)
+        return form.number(now)
+
     def save() -> str:
         with_model(cap.match)  # this may load the price list, which must not happen under the lock
-        with lock_tenant(slug):  # so that the fields which we keep cannot change meanwhile
-            old = _gauge(find_tenant(request, slug), name).line.cap
-            _require_for(request, old)
-            kept: Any = {field: getattr(old, field) for field in ("meter", "period", "mode")}
-            kept |= {"match": dict(old.match), "per": old.per or None, "alert_at": [*old.alert_at]}
-            new, _ = services.put_cap(
-                name, tenant=slug, actor=actor(request), amount=form.number(old), **kept
-            )
+        new = edit_cap_amount(slug, name, amount, actor=actor(request))
         return f"The cap {name} is now {natural(new.amount, new.meter)}."
 
     return _submit(request, "edit_cap", tenant, gauge, form, save)
@@ -114,8 +110,7 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
 def freeze(request: HttpRequest, slug: str, frozen: bool) -> HttpResponse:
     tenant = find_tenant(request, slug)
     require(request, "change_tenant")
-    with lock_tenant(slug):  # or one that was just deleted would be made anew
-        services.put_tenant(slug, frozen=frozen, actor=actor(request))
+    edit_tenant(slug, lambda tenant: {"frozen": frozen}, actor=actor(request))
     return _done(request, tenant, f"{tenant} is {'now' if frozen else 'no longer'} frozen.")
 
 

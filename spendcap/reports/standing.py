@@ -22,6 +22,7 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce, Least, RowNumber
 
 from spendcap import models
+from spendcap.models.caps import replaced_by_own
 from spendcap.reports.budget import by_tenant, line_of, top_ups_at
 from spendcap.reports.sums import Sums
 from spendcap.reports.unbuilt import find_unbuilt, of_tenants, recently_changed, sum_unbuilt
@@ -43,9 +44,9 @@ def share(line: Line) -> float:
 def is_capped() -> Q:
     """For tenants: some cap of their own or their plan's is enforced."""
     enforced = models.Cap.objects.filter(mode="enforce")
-    replaced = models.Cap.objects.filter(tenant=OuterRef(OuterRef("pk")), name=OuterRef("name"))
+    replaced = replaced_by_own(OuterRef(OuterRef("pk")))
     own = Exists(enforced.filter(tenant=OuterRef("pk")))
-    return Q(own) | Q(Exists(enforced.filter(~Exists(replaced), plan=OuterRef("plan"))))
+    return Q(own) | Q(Exists(enforced.filter(~replaced, plan=OuterRef("plan"))))
 
 
 class Standing:
