@@ -3,9 +3,9 @@
 from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
-from spendcap.client._labels import labels
 from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
 from spendcap.client._refusal import refusal
+from spendcap.client._scope import labels, tenant
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._tenant import Tenant
 from spendcap.client._transport import MeteringTransport
@@ -25,4 +25,5 @@ __all__ = [
     "Usage",
     "labels",
     "refusal",
+    "tenant",
 ]

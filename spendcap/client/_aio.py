@@ -12,10 +12,10 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from spendcap.client._claim import Claim, ClaimView
 from spendcap.client._claimant import Claimant
 from spendcap.client._client import Client, ClientBase
-from spendcap.client._labels import Labels
 from spendcap.client._records import ClaimRecord, Job
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import JOB_POLL_SECONDS, Tenant, TenantBase, still_waiting
+from spendcap.rules.amounts import Labels
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -89,6 +89,8 @@ class AsyncTenant(TenantBase):
 
     claim = _claiming(Tenant.claim)
     spend = _awaited(Tenant.spend)
+    get_claim = _awaited(Tenant.get_claim)
+    find_claim = _awaited(Tenant.find_claim)
     budget = _awaited(Tenant.budget)
     usage = _awaited(Tenant.usage)
     save = _awaited(Tenant.save)

@@ -9,7 +9,7 @@ from typing import Self
 from spendcap.client._keeper import Unsent, log
 from spendcap.client._records import ClaimRecord, read
 from spendcap.client._session import Session
-from spendcap.client._wire import AmountLike, Json, checked_amounts, post, stated
+from spendcap.client._wire import AmountLike, Json, post, usage_body
 from spendcap.errors import ClaimClosedError, InvalidError, SpendcapError, UnavailableError
 from spendcap.rules.bodies import SettleBody
 from spendcap.rules.fields import check
@@ -84,6 +84,10 @@ class Claim(ClaimView):
         provider: str | None = None,
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
+        details: Mapping[str, int] | None = None,
+        price_context: Mapping[str, str] | None = None,
+        request_id: str | None = None,
+        estimated: bool | None = None,
         **amounts: AmountLike,
     ) -> None:
         """Free the hold and book what was spent.
@@ -91,13 +95,17 @@ class Claim(ClaimView):
         Raises only for the caller's own mistakes: `InvalidError` and `ClaimClosedError`.
         If the server is away, the settle is delivered in the background.
         """
-        body = stated(
-            amounts=checked_amounts(amounts) or None,
+        body = usage_body(
+            amounts,
             failed=failed or None,
             model=model,
             provider=provider,
             cache_read_tokens=cache_read_tokens,
             cache_write_tokens=cache_write_tokens,
+            details=details,
+            price_context=price_context,
+            request_id=request_id,
+            estimated=estimated,
         )
         self._close("settle", body)
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from spendcap.client._claim import Claim
 from spendcap.client._connection import NotSentError
 from spendcap.client._keeper import Unsent
-from spendcap.client._labels import Labels, block_labels
 from spendcap.client._offline import OfflineClaim, Unbooked
 from spendcap.client._problems import REFUSALS
 from spendcap.client._records import ClaimRecord, read
+from spendcap.client._scope import current_block
 from spendcap.client._session import Session
 from spendcap.client._wire import Call, Json, checked_labels, create, post
 from spendcap.errors import UnavailableError
+from spendcap.rules.amounts import Labels
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Claimant:
 
     def labelled(self, body: Json) -> Json:
         """The body with all its labels. The call's beat the block's, which beat the tenant's."""
-        labels = checked_labels({**self.labels, **block_labels(), **body.get("labels", {})})
+        labels = checked_labels({**self.labels, **current_block().labels, **body.get("labels", {})})
         return {**body, "labels": labels} if labels else body
 
     def claim(self, body: Json) -> Claim:
@@ -82,4 +83,4 @@ class Claimant:
                 return  # A replay is never refused, so there was no grant.
             connection.send(post(f"{claim.path}/{granted['id']}/release", {}), retry=False)
 
-        return Unsent(f"the release of {claim}", send)
+        return Unsent(f"the release of {claim}", send, urgent=False)

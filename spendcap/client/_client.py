@@ -8,13 +8,13 @@ import httpx2
 
 from spendcap.client._ceiling import Ceiling
 from spendcap.client._claimant import Claimant
-from spendcap.client._connection import Connection
-from spendcap.client._labels import Labels
+from spendcap.client._http import HttpConnection
 from spendcap.client._records import Usage, read
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import Tenant
 from spendcap.client._wire import AmountLike, checked_labels, segment, usage_query
 from spendcap.errors import InvalidError
+from spendcap.rules.amounts import Labels
 
 
 class ClientBase:
@@ -41,7 +41,7 @@ class ClientBase:
                 'on_unavailable="allow" and a ceiling, such as {"usd": "5"}, go together',
                 field="ceiling",
             )
-        connection = Connection(url, key, timeout, retries, transport)
+        connection = HttpConnection(url, key, timeout, retries, transport)
         self._session = Session(connection, Ceiling(connection.url, ceiling) if ceiling else None)
 
     def _claimant(self, slug: str, labels: Labels | None) -> Claimant:

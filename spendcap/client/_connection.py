@@ -1,16 +1,18 @@
-"""HTTP to the spendcap server: a short timeout, safe retries, and typed errors."""
+"""The way to the ledger, whatever carries a call: safe retries, pages, and typed errors."""
 
 import random
+import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextvars import ContextVar
 
 import httpx2
 
 from spendcap.client._problems import error_from
 from spendcap.client._records import Page, read
 from spendcap.client._wire import Call, Json
-from spendcap.errors import InvalidError, SpendcapError, TooLargeError, UnavailableError
+from spendcap.errors import SpendcapError, TooLargeError, UnavailableError
 
 # After one of these, not a byte of the request has left.
 NOT_SENT = (
@@ -23,47 +25,28 @@ NOT_SENT = (
 FIRST_PAUSE_SECONDS = 0.1
 LONGEST_PAUSE_SECONDS = 1.0
 
+caller_gone: ContextVar[threading.Event | None] = ContextVar("spendcap_caller_gone", default=None)
+
 
 class NotSentError(UnavailableError):
     """No try reached the server, so nothing there has changed."""
 
 
-@dataclass
-class Connection:
+class Connection(ABC):
     url: str
-    key: str = field(repr=False)
-    timeout: float
     retries: int
-    transport: httpx2.BaseTransport | None
+    closed = False
 
-    def __post_init__(self) -> None:
-        # Both often come from a file or the clipboard, with a newline or the API's prefix.
-        self.url = (self.url or "").strip().rstrip("/").removesuffix("/api/v1")
-        self.key = (self.key or "").strip()
-        try:
-            url = httpx2.URL(self.url)
-        except httpx2.InvalidURL as error:
-            raise InvalidError(str(error), field="url") from None
-        if url.scheme not in ("http", "https") or not url.host or url.userinfo or url.query:
-            raise InvalidError("must look like https://host or http://host:8000", field="url")
-        if not (self.key and self.key.isascii() and self.key.isprintable()):
-            raise InvalidError("must be a key from `spendcap createkey`", field="key")
-        if not self.timeout > 0:
-            raise InvalidError("must be more than 0", field="timeout")
-        if self.retries < 0:
-            raise InvalidError("must be 0 or more", field="retries")
-        self.open()
+    @abstractmethod
+    def exchange(self, call: Call) -> httpx2.Response:
+        """One try. Raises `UnavailableError` if there is no answer."""
 
-    def open(self) -> None:
-        self._http = httpx2.Client(
-            base_url=f"{self.url}/api/v1",
-            headers={"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"},
-            timeout=self.timeout,
-            transport=self.transport,
-        )
+    @abstractmethod
+    def after_fork(self) -> None:
+        """Let go of all that is shared with the parent process."""
 
     def close(self) -> None:
-        self._http.close()
+        self.closed = True
 
     def send(self, call: Call, *, retry: bool = True) -> Json:
         """The server's answer. Raises `UnavailableError` if trying again later could help."""
@@ -73,7 +56,8 @@ class Connection:
                 return self._try(call)
             except UnavailableError as error:
                 arrived |= not isinstance(error, NotSentError)
-                if not retry or failures >= self.retries:
+                gone = caller_gone.get()
+                if not retry or failures >= self.retries or (gone and gone.is_set()):
                     if arrived and isinstance(error, NotSentError):
                         raise UnavailableError(error.detail) from error
                     raise
@@ -93,17 +77,9 @@ class Connection:
             yield from page["results"]
 
     def _try(self, call: Call) -> Json:
-        if self._http.is_closed:
+        if self.closed:
             raise SpendcapError("this spendcap client is closed")
-        headers = {"Idempotency-Key": call.idempotency_key} if call.idempotency_key else {}
-        try:
-            response = self._http.request(
-                call.method, call.path, content=call.content, headers=headers
-            )
-        except httpx2.RequestError as error:
-            kind = NotSentError if isinstance(error, NOT_SENT) else UnavailableError
-            raise kind(f"spendcap at {self.url} did not answer: {error!r}") from error
-        return self._read(response)
+        return self._read(self.exchange(call))
 
     def _read(self, response: httpx2.Response) -> Json:
         status = response.status_code

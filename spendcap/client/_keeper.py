@@ -25,10 +25,14 @@ class Renewable(Protocol):
 
 @dataclass(frozen=True)
 class Unsent:
-    """Something that the server must learn. `send` is one try, and is safe to repeat."""
+    """Something that the server must learn. `send` is one try, and is safe to repeat.
+
+    What is not `urgent` may well be needless, and must never keep real spend waiting.
+    """
 
     description: str
     send: Callable[[], object]
+    urgent: bool = True
 
 
 class Keeper:
@@ -41,7 +45,8 @@ class Keeper:
         self._sending = threading.Lock()
         # Weak, so that a claim which its owner has lost stops being extended, and expires.
         self._holds: dict[int, weakref.ref[Renewable]] = {}
-        self._backlog: deque[Unsent] = deque()
+        self._urgent: deque[Unsent] = deque()
+        self._rest: deque[Unsent] = deque()
         self._failures = 0
         self._next_try = 0.0
         self._running = False
@@ -50,6 +55,13 @@ class Keeper:
     def failing(self) -> bool:
         """Whether the latest try in the background found the server away."""
         return self._failures > 0
+
+    @property
+    def _backlog(self) -> deque[Unsent]:
+        """The queue whose turn it is. An urgent delivery that keeps failing gives up some turns."""
+        if self._rest and (not self._urgent or self._failures % 4 == 3):
+            return self._rest
+        return self._urgent
 
     def keep(self, hold: Renewable) -> None:
         holds, key = self._holds, id(hold)
@@ -71,10 +83,11 @@ class Keeper:
 
     def defer(self, unsent: Unsent) -> None:
         """Send in the background. Never waits and never raises."""
-        if len(self._backlog) >= MAX_BACKLOG:
+        backlog = self._urgent if unsent.urgent else self._rest
+        if len(backlog) >= MAX_BACKLOG:
             log.error("Not delivered, as %d are waiting: %s", MAX_BACKLOG, unsent.description)
             return
-        self._backlog.append(unsent)
+        backlog.append(unsent)
         self._start()
 
     def flush(self, timeout: float) -> bool:
@@ -130,9 +143,10 @@ class Keeper:
         if not self._sending.acquire(blocking=False):
             return False
         try:
-            if not self._backlog or time.monotonic() < self._next_try:
+            backlog = self._backlog
+            if not backlog or time.monotonic() < self._next_try:
                 return False
-            unsent = self._backlog[0]
+            unsent = backlog[0]
             try:
                 unsent.send()
             except UnavailableError as error:
@@ -140,13 +154,13 @@ class Keeper:
                     log.warning("Will keep trying to deliver: %s", error)
                 self._next_try = time.monotonic() + pause(self._failures)
                 self._failures += 1
-                self._backlog.rotate(-1)  # One busy tenant must not hold up the others.
+                backlog.rotate(-1)  # One busy tenant must not hold up the others.
                 return False
             except Exception as error:
                 trace = not isinstance(error, SpendcapError)
                 log.error("Rejected: %s: %s", unsent.description, error, exc_info=trace)
             self._failures = 0
-            self._backlog.popleft()
+            backlog.popleft()
             return True
         finally:
             self._sending.release()

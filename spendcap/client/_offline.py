@@ -70,6 +70,9 @@ class Unbooked:
             provider=named.get("provider"),
             cache_read_tokens=body.get("cache_read_tokens"),
             cache_write_tokens=body.get("cache_write_tokens"),
+            details=body.get("details"),
+            price_context=body.get("price_context", self._body.get("price_context")),
+            request_id=body.get("request_id", self._body.get("request_id")),
             force=True,
             estimated=after.estimated or None,
         )

@@ -3,7 +3,7 @@
 A newer server may add fields, which are ignored, and values, so states and kinds are plain strings.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
@@ -53,6 +53,15 @@ class ClaimRecord:
     labels: dict[str, str]
     created_at: datetime
     expires_at: datetime
+    # An older server sends none of these.
+    provider: str | None = None
+    model: str | None = None
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    details: dict[str, int] = field(default_factory=dict)
+    price_context: dict[str, str] = field(default_factory=dict)
+    request_id: str | None = None
+    priced_by: str | None = None
 
 
 def describe(claim: claims.Claim, decimals: Decimals) -> dict[str, Any]:
@@ -62,7 +71,7 @@ def describe(claim: claims.Claim, decimals: Decimals) -> dict[str, Any]:
         return {meter: to_json(amount, decimals(meter)) for meter, amount in units.items()}
 
     return {
-        **{field.name: getattr(claim, field.name) for field in fields(ClaimRecord)},
+        **{f.name: getattr(claim, f.name) for f in fields(ClaimRecord) if hasattr(claim, f.name)},
         "granted": shown(claim.granted),
         "settled": claim.settled and shown(claim.settled),
         "overrun": shown(claim.overrun),

@@ -1,5 +1,10 @@
 """How a refusal travels through an SDK to its caller."""
 
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
 import httpx2
 
 from spendcap.client._problems import error_from, problem_from
@@ -7,6 +12,7 @@ from spendcap.client._wire import encode
 from spendcap.errors import SpendcapError
 
 _TYPE = "spendcap_refusal"
+_OPENING = "spendcap refused this request: "
 
 
 def refusing_response(error: SpendcapError) -> httpx2.Response:
@@ -16,22 +22,56 @@ def refusing_response(error: SpendcapError) -> httpx2.Response:
     it as a connection error, and `typesafe-sdk` retries any 503.
     """
     problem = problem_from(error)
-    message = f"spendcap refused this request: {problem.pop('detail')}"
+    message = f"{_OPENING}{problem.pop('detail')}"
     body = {"message": message, "type": _TYPE, **problem, "retry_after": error.retry_after}
     headers = {"Content-Type": "application/json", "X-Should-Retry": "false"}
     return httpx2.Response(402, headers=headers, content=encode({"error": body}))
 
 
 def refusal(error: BaseException) -> SpendcapError | None:
-    """spendcap's own error behind an SDK's, or None if spendcap did not refuse the request."""
-    if isinstance(error, httpx2.HTTPStatusError):
-        is_ours = error.response.status_code == 402 and _TYPE in error.response.text
-        body = error.response.json() if is_ours else None
-    else:
-        body = getattr(error, "body", None)
+    """spendcap's own error behind an SDK's or a framework's, or None if there is none."""
+    waiting, seen = [error], set()
+    while waiting:
+        error = waiting.pop(0)
+        if id(error) in seen:
+            continue
+        seen.add(id(error))
+        if isinstance(error, SpendcapError):
+            return error
+        for body in _bodies(error):
+            if found := refusal_in(body):
+                return found
+        waiting += _wrapped(error)
+    return None
+
+
+def refusal_in(body: Any) -> SpendcapError | None:
+    """The error in a refusing response's body: parsed, or as text with anything around it."""
+    if isinstance(body, str) and _TYPE in body:
+        with suppress(ValueError):
+            body, _ = json.JSONDecoder().raw_decode(body, body.index('{"error"'))
     if isinstance(body, dict):
         body = body.get("error", body)  # `openai` has unwrapped it already.
     if not isinstance(body, dict) or body.get("type") != _TYPE:
-        return refusal(error.__cause__) if error.__cause__ else None
-    detail = body["message"].partition(": ")[2]
+        return None
+    detail = body["message"].removeprefix(_OPENING)
     return error_from({**body, "detail": detail}, body["status"], body["retry_after"])
+
+
+def _bodies(error: BaseException) -> Iterator[Any]:
+    yield getattr(error, "body", None)
+    yield getattr(error, "details", None)  # google-genai
+    yield from error.args
+    with suppress(RuntimeError):  # httpx's, for a body that was never read
+        yield getattr(getattr(error, "response", None), "text", None)
+
+
+def _wrapped(error: BaseException) -> list[BaseException]:
+    inner = [error.__cause__, *error.args, *vars(error).values()]
+    if isinstance(error, BaseExceptionGroup):
+        inner += error.exceptions
+    # A request that fails by itself, in the handler of a refusal, was not refused.
+    is_another_request = hasattr(error, "response") or hasattr(error, "request")
+    if not is_another_request or _OPENING in str(error):
+        inner.append(error.__context__)
+    return [each for each in inner if isinstance(each, BaseException)]

@@ -3,15 +3,15 @@
 import asyncio
 import contextvars
 import os
+import threading
 import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import TypeVar
 
 from spendcap.client._ceiling import Ceiling
-from spendcap.client._connection import Connection
+from spendcap.client._connection import Connection, caller_gone
 from spendcap.client._keeper import Keeper
 
 T = TypeVar("T")
@@ -34,18 +34,22 @@ class Session:
     async def in_thread(
         self, work: Callable[[], T], *, undo: Callable[[T], object] | None = None
     ) -> T:
-        """Await blocking work. It runs to its end even if the task is cancelled.
+        """Await blocking work. A cancelled task never cuts a request off half way.
 
-        So no request is cut off half way, and `undo` can give back what nobody received.
+        Work with an `undo` is of use only to its caller. Once that is gone, it is neither started
+        nor tried again, and what it had got is given back. Other work runs to its end.
         """
-        running = self._threads.submit(partial(contextvars.copy_context().run, work))
+        context, gone = contextvars.copy_context(), threading.Event()
+        context.run(caller_gone.set, gone)
+        running = self._threads.submit(context.run, work)
         awaited = asyncio.wrap_future(running)
         try:
             return await asyncio.shield(awaited)
         except asyncio.CancelledError:
             # Nobody is left to hear of a failure, and asyncio would log that as a fault.
             awaited.add_done_callback(lambda done: done.cancelled() or done.exception())
-            if undo:
+            if undo and not running.cancel():
+                gone.set()
                 running.add_done_callback(lambda done: done.exception() or undo(done.result()))
             raise
 
@@ -76,7 +80,7 @@ def _flush_at_exit() -> None:
 def _after_fork() -> None:
     """A child has none of the parent's threads, and must not use its sockets or its backlog."""
     for session in _sessions:
-        session.connection.open()
+        session.connection.after_fork()
         session._start_afresh()
 
 

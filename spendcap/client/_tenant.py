@@ -9,7 +9,6 @@ from typing import Any, Literal
 from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
 from spendcap.client._claim import Claim
 from spendcap.client._claimant import Claimant
-from spendcap.client._labels import Labels
 from spendcap.client._records import Budget, BudgetLine, ClaimRecord, Job, Usage, read
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._transport import Inner, MeteringTransport
@@ -25,8 +24,11 @@ from spendcap.client._wire import (
     post,
     segment,
     stated,
+    usage_body,
     usage_query,
 )
+from spendcap.errors import InvalidError
+from spendcap.rules.amounts import Labels
 from spendcap.rules.windows import Period
 
 JOB_POLL_SECONDS = 0.25
@@ -83,19 +85,25 @@ class Tenant(TenantBase):
         minimum: Mapping[str, AmountLike] | None = None,
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
+        details: Mapping[str, int] | None = None,
+        price_context: Mapping[str, str] | None = None,
+        request_id: str | None = None,
         ttl_seconds: int | None = None,
         on_expiry: Literal["book", "release"] | None = None,
         **amounts: AmountLike,
     ) -> Claim:
         """Hold `amounts`, each named by its meter, or raise `BudgetExceededError`."""
-        body = stated(
-            amounts=checked_amounts(amounts) or None,
+        body = usage_body(
+            amounts,
             minimum=checked_amounts(minimum or {}, "minimum") or None,
             labels=labels,
             model=model,
             provider=provider,
             cache_read_tokens=cache_read_tokens,
             cache_write_tokens=cache_write_tokens,
+            details=details,
+            price_context=price_context,
+            request_id=request_id,
             ttl_seconds=ttl_seconds,
             on_expiry=on_expiry,
         )
@@ -110,6 +118,9 @@ class Tenant(TenantBase):
         provider: str | None = None,
         cache_read_tokens: int | None = None,
         cache_write_tokens: int | None = None,
+        details: Mapping[str, int] | None = None,
+        price_context: Mapping[str, str] | None = None,
+        request_id: str | None = None,
         force: bool = False,
         idempotency_key: str | None = None,
         **amounts: AmountLike,
@@ -118,16 +129,31 @@ class Tenant(TenantBase):
 
         Returns None if the server is away and the spend will be booked when it is back.
         """
-        body = stated(
-            amounts=checked_amounts(amounts) or None,
+        body = usage_body(
+            amounts,
             labels=labels,
             model=model,
             provider=provider,
             cache_read_tokens=cache_read_tokens,
             cache_write_tokens=cache_write_tokens,
+            details=details,
+            price_context=price_context,
+            request_id=request_id,
             force=force or None,
         )
         return self._claimant.spend(body, idempotency_key)
+
+    def get_claim(self, claim_id: str) -> ClaimRecord:
+        """A claim or spend as it now stands, or `NotFoundError`."""
+        path = f"{self._path}/claims/{segment(claim_id, 'claim_id')}"
+        return read(ClaimRecord, self._connection.get(path))
+
+    def find_claim(self, *, request_id: str) -> ClaimRecord | None:
+        """The newest claim or spend that has the provider's `request_id`, if there is one."""
+        if not request_id:  # It would filter nothing, and so find another call's claim.
+            raise InvalidError("must not be empty", field="request_id")
+        found = self._connection.results(f"{self._path}/claims", {"request_id": request_id})
+        return next((read(ClaimRecord, claim) for claim in found), None)
 
     def budget(
         self, *, at: datetime | None = None, labels: Labels | None = None

@@ -16,6 +16,9 @@ from spendcap.rules.fields import IdempotencyKey, LabelSet, Moment, check
 AmountLike = int | Decimal | str
 Json = dict[str, Any]
 
+# Programs may have meters with the names of these fields. The value's type tells them apart.
+_ALSO_METERS = {"details": Mapping, "price_context": Mapping, "request_id": str, "estimated": bool}
+
 
 @dataclass(frozen=True)
 class Call:
@@ -57,6 +60,18 @@ def checked_amount(meter: str, amount: AmountLike, field: str) -> int | str:
 
 def checked_amounts(amounts: Mapping[str, AmountLike], field: str = "amounts") -> Json:
     return {meter: checked_amount(meter, n, f"{field}.{meter}") for meter, n in amounts.items()}
+
+
+def usage_body(amounts: Mapping[str, AmountLike], **fields: Any) -> Json:
+    """A claim's, spend's or settle's body. An amount belongs to a meter, whatever its name."""
+    amounts = dict(amounts)
+    for name, kind in _ALSO_METERS.items():
+        value = fields.get(name)
+        if isinstance(value, AmountLike) and not isinstance(value, kind):
+            amounts[name] = fields.pop(name)
+        elif isinstance(value, Mapping):
+            fields[name] = dict(value)
+    return stated(amounts=checked_amounts(amounts) or None, **fields)
 
 
 def checked_labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -4,12 +4,14 @@ import threading
 from decimal import Decimal
 
 import anthropic
+import httpx2
 import pytest
 import typesafe_sdk
 
 from spendcap import client as package
 from spendcap import errors
 from spendcap.client import labels, refusal
+from spendcap.client._session import ASYNC_THREADS
 from tests.client.calls import CHAT, MESSAGE, ask_judge, listed_cost
 from tests.client.conftest import booked, cap, estimated, line, on_both
 
@@ -159,3 +161,25 @@ def test_a_reply_in_flight_survives_the_clients_close(tenant, aclient, provider,
     provider.flowing.clear()
     assert asyncio.run(main()).usage.completion_tokens == 40
     assert '"output_tokens": 40' in caplog.text
+
+
+def test_cancelled_claims_are_neither_sent_nor_tried_again(
+    tenant, aclient, acme, wire, monkeypatch
+):
+    def hang(request):
+        back.wait(20)
+        raise httpx2.ConnectTimeout("hung")
+
+    async def main():
+        tasks = [asyncio.ensure_future(tenant.claim(usd=1)) for _ in range(400)]
+        await until(lambda: len(wire.requests) == ASYNC_THREADS)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        back.set()
+        await aclient.close()
+
+    back, wire.requests = threading.Event(), []
+    monkeypatch.setattr(wire.inner, "handle_request", hang)
+    asyncio.run(main())
+    assert len(wire.requests) == ASYNC_THREADS

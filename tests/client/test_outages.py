@@ -287,3 +287,34 @@ def test_a_platform_refusal_may_hide_its_figures(acme, wire):
     with pytest.raises(errors.BudgetExceededError) as raised:
         acme.claim(usd=1)
     assert (raised.value.limit, raised.value.cap, raised.value.requested) == ("usd", None, None)
+
+
+def test_real_spend_is_delivered_before_claims_that_may_never_have_arrived(acme, wire, slug):
+    client = wire.client(retries=0)
+    tenant, claim = client.tenant(slug), client.tenant(slug).claim(usd=5)
+    with client._session.keeper._sending:  # as while a try hangs
+        for _ in range(600):
+            wire.faults.append(httpx2.Response(503))
+            with pytest.raises(errors.UnavailableError):
+                tenant.claim(usd=1)
+        wire.down = True
+        claim.settle(usd=5)
+        tenant.spend(usd=7, force=True)
+        wire.down, wire.requests = False, []
+    client.close()
+    assert [request.url.path.split("/")[-1] for request in wire.requests[:2]] == [
+        "settle",
+        "spends",
+    ]
+    assert (line(acme).spent, line(acme).held) == (12, 0)
+
+
+def test_a_delivery_that_keeps_failing_lets_a_lost_grant_be_given_back():
+    def away():
+        raise errors.UnavailableError("busy")
+
+    keeper, undone = _keeper.Keeper(), []
+    keeper.defer(_keeper.Unsent("a settle", away))
+    keeper.defer(_keeper.Unsent("a release", lambda: undone.append(True), urgent=False))
+    wait_for(lambda: undone)
+    keeper.close(0)

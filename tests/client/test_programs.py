@@ -67,7 +67,6 @@ def test_a_forked_child_has_a_background_thread_of_its_own(run, acme):
 import time
 parents = acme.claim(usd=1)
 if os.fork() == 0:
-    wire.close()
     claim = acme.claim(usd=2)
     wire.down = True
     claim.settle(usd=2)
@@ -80,6 +79,26 @@ os.wait()
 parents.settle(usd=1)
 """)
     assert (line(acme).spent, line(acme).held) == (3, 0)
+
+
+def test_forked_children_never_use_their_parents_socket(run):
+    run("""
+def port():
+    return replies[-1].extensions["network_stream"].get_extra_info("client_addr")[1]
+
+replies, handle = [], wire.handle_request
+wire.handle_request = lambda request: replies.append(handle(request)) or replies[-1]
+acme.budget()
+parents = port()
+for _ in range(2):
+    if os.fork() == 0:
+        acme.spend(usd=1)
+        own = port()
+        acme.spend(usd=1)
+        os._exit(0 if port() == own != parents else 1)
+assert [os.wait()[1], os.wait()[1]] == [0, 0]
+assert (acme.budget()[0].spent, port()) == (4, parents)
+""")
 
 
 def test_a_key_bound_to_a_tenant_claims_and_reads(server, acme, slug):
