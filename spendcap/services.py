@@ -1,11 +1,12 @@
-"""Every write. These names are public, as docs/services.md gives them; their modules are not.
+"""Every write, and two reads. The names are public, as in docs/services.md; not their modules.
 
-Each call commits before it returns, so it cannot be made inside an atomic block of your own.
+Each write commits before it returns, so it cannot be made inside an atomic block of your own.
 """
 
 from spendcap.alerts.destinations import delete_destination, put_destination
 from spendcap.jobs.submission import cancel_job, submit_job
 from spendcap.ledger.corrections import adjust, top_up
+from spendcap.ledger.figures import budget, usage
 from spendcap.ledger.spending import ClaimResult, batch, claim, extend, release, settle, spend
 from spendcap.ledger.verification import verify
 from spendcap.setup.caps import delete_cap, put_cap
@@ -19,6 +20,7 @@ __all__ = [
     "ClaimResult",
     "adjust",
     "batch",
+    "budget",
     "cancel_job",
     "claim",
     "create_key",
@@ -41,5 +43,6 @@ __all__ = [
     "spend",
     "submit_job",
     "top_up",
+    "usage",
     "verify",
 ]
