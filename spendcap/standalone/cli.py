@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.metadata import version
 
 import django
 from django.core.management import execute_from_command_line
@@ -12,6 +13,9 @@ DEMO = {"SPENDCAP_DEMO": "1", "SPENDCAP_DATA_DIR": "demo-data", "DATABASE_URL": 
 
 
 def main(settings: str = SETTINGS) -> None:
+    if sys.argv[1:] in (["--version"], ["version"]):  # Django would give its own
+        print(f"spendcap {version('spendcap')}")
+        return
     # Not setdefault: a variable left over from another project must not redirect the command.
     os.environ["DJANGO_SETTINGS_MODULE"] = settings
     if sys.argv[1:2] == ["demo"]:

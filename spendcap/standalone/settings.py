@@ -1,4 +1,4 @@
-"""Stand-alone settings, all from the environment. docs/deployment.md lists the variables."""
+"""Stand-alone settings, all from the environment. docs/settings.md lists the variables."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -127,6 +127,12 @@ _database["OPTIONS"] = _options | _database.get("OPTIONS", {})
 _database["DISABLE_SERVER_SIDE_CURSORS"] = not env.bool("SPENDCAP_PREPARED_STATEMENTS", True)
 DATABASES = {"default": {**_database, "CONN_MAX_AGE": None}}
 
+SPENDCAP_WEB_WORKERS = env.int("SPENDCAP_WEB_WORKERS", None)  # None: `serve` chooses
+SPENDCAP_WEB_THREADS = env.int("SPENDCAP_WEB_THREADS", 12)
+SPENDCAP_CALLER_SECONDS = env.float("SPENDCAP_CALLER_SECONDS", 30)
+SPENDCAP_REPORT_SECONDS = env.float("SPENDCAP_REPORT_SECONDS", 120)
+SPENDCAP_JOB_WORKERS = env.int("SPENDCAP_JOB_WORKERS", 4)
+
 SPENDCAP_ALLOWED_NETWORKS = env.str("SPENDCAP_ALLOWED_NETWORKS", "")
 SPENDCAP_JUDGE_URL = env.str("SPENDCAP_JUDGE_URL", "")
 SPENDCAP_JUDGE_KEY = env.str("SPENDCAP_JUDGE_KEY", "")
@@ -146,11 +152,12 @@ if env.str("REDIS_URL", ""):
 else:
     CELERY_BROKER_URL = "filesystem://localhost"
     CELERY_BROKER_TRANSPORT = "spendcap.standalone.file_broker:Transport"
-    CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": str(DATA_DIR / "broker"), "polling_interval": 0.05}
+    CELERY_BROKER_TRANSPORT_OPTIONS = {"folder": str(DATA_DIR / "broker"), "polling_interval": 0.2}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_BEAT_SCHEDULE = BEAT_SCHEDULE
 CELERY_BEAT_SCHEDULER = "celery.beat:Scheduler"  # keeps no file
-# Scheduled tasks have a queue and a worker of their own, so that long jobs never delay an expiry.
+# `serve` runs scheduled tasks itself. Under `celery beat` they have a queue of their own, so that
+# long jobs never delay an expiry.
 CELERY_TASK_DEFAULT_QUEUE = "jobs"
 CELERY_TASK_QUEUES = {name: {"routing_key": name} for name in ("jobs", "upkeep", "alerts")}
 CELERY_TASK_ROUTES = {name: {"queue": "upkeep"} for name in BEAT_SCHEDULE}

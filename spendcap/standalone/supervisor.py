@@ -7,12 +7,15 @@ import sys
 import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, Popen
 
 logger = logging.getLogger(__name__)
 
-GRACE_SECONDS = 10
+GRACE_SECONDS = 30  # for work in flight, such as a stream from a provider
+# `make` passes on a signal that its whole process group got, and that is no second request.
+SAME_STOP_SECONDS = 1
 _PR_SET_PDEATHSIG = 1
 
 # A signal is noted here and never raised, since Python drops an exception that lands in a fork
@@ -43,22 +46,27 @@ def _told_to_stop(within: float) -> bool:
 
 
 def _start(command: Sequence[str]) -> Popen[bytes]:
-    return Popen(command, stdin=DEVNULL, preexec_fn=_end_with_parent)
+    """Logs go to standard error. Standard output has only Celery's farewells."""
+    return Popen(command, stdin=DEVNULL, stdout=DEVNULL, preexec_fn=end_with_parent)
 
 
 def _stop(children: Collection[Popen[bytes]]) -> None:
     """A second signal cuts the grace short."""
-    for child in children:
-        child.terminate()
-    deadline = time.monotonic() + GRACE_SECONDS
+    began, asked = time.monotonic(), -inf
     while any(child.poll() is None for child in children):
-        if _told_to_stop(within=0.05) or time.monotonic() > deadline:
+        if time.monotonic() > asked + 1:  # again, since a child that is starting may miss it
+            asked = time.monotonic()
+            for child in children:
+                child.terminate()
+        told, waited = _told_to_stop(within=0.02), time.monotonic() - began
+        if (told and waited > SAME_STOP_SECONDS) or waited > GRACE_SECONDS:
             break
     for child in children:
         child.kill()  # what was acknowledged is committed, and a cut-off job resumes
+        child.wait()
 
 
-def _end_with_parent() -> None:
+def end_with_parent(number: int = signal.SIGTERM) -> None:
     """Else a server whose supervisor was killed would keep the port."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)

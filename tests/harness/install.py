@@ -125,7 +125,7 @@ class Server:
     def web_processes(self):
         """The processes that answer requests."""
         parts = psutil.Process(self.process.pid).children()
-        [granian] = [part for part in parts if "granian" in part.cmdline()]
+        [granian] = [part for part in parts if "spendcap.standalone.web" in part.cmdline()]
         return [
             each for each in granian.children() if "resource_tracker" not in str(each.cmdline())
         ]

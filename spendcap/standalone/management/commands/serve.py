@@ -11,7 +11,6 @@ from django.db import connection
 from spendcap.alerts.deliveries import SENDERS
 from spendcap.management.base import SpendcapCommand
 from spendcap.standalone import first_start
-from spendcap.standalone.settings import env
 from spendcap.standalone.supervisor import supervise
 
 WELCOME = """
@@ -50,6 +49,9 @@ class Command(SpendcapCommand):
         os.environ.setdefault("PYTHONWARNINGS", "ignore:You're running the worker with superuser")
         os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # else glibc keeps a heap for each thread
         os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # this command has just run them
+        if sys.argv[0].endswith("manage.py"):  # the parts must find its settings from any folder
+            folders = (sys.path[0], os.environ.get("PYTHONPATH"))
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
         parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
         parts = {only: parts[only]} if only else parts
         supervise(parts | ({"alerts": _alerts()} if "worker" in parts else {}))
@@ -57,19 +59,24 @@ class Command(SpendcapCommand):
     def _greet(self, host: str, port: int, password: str | None) -> None:
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
-        broker = "Redis" if env.str("REDIS_URL", "") else "a file broker"
+        broker = "a file broker" if settings.CELERY_BROKER_URL.startswith("file") else "Redis"
         self.stdout.write(
             f"spendcap is starting at {url}, on {connection.display_name} and {broker}.\n"
             f"Its data folder is {settings.DATA_DIR}. Stop it with Ctrl-C."
         )
-        if connection.vendor == "postgresql" and not env.str("SPENDCAP_SECRET_KEY", ""):
+        if connection.vendor == "postgresql" and not os.environ.get("SPENDCAP_SECRET_KEY"):
             self.stdout.write("To run on several machines, give each the same SPENDCAP_SECRET_KEY.")
         if password:
-            command = (
-                os.path.relpath(sys.argv[0]) if sys.argv[0].endswith("spendcap") else "spendcap"
-            )
-            self.stdout.write(WELCOME.format(password=password, url=url, command=command))
+            self.stdout.write(WELCOME.format(password=password, url=url, command=_command()))
         self.stdout.flush()
+
+
+def _command() -> str:
+    """What to type for another command on the same settings."""
+    script = os.path.relpath(sys.argv[0])
+    if script.endswith("manage.py"):
+        return f"{os.path.relpath(sys.executable)} {script}"
+    return script if script.endswith("spendcap") else "spendcap"
 
 
 def _free_address(host: str, port: int) -> str:
@@ -83,17 +90,14 @@ def _free_address(host: str, port: int) -> str:
 
 
 def _web(address: str, port: int) -> list[str]:
-    # One more than there are cores, since a connection stays with its process, however busy.
-    workers = env.int("SPENDCAP_WEB_WORKERS", min((os.cpu_count() or 1) + 1, 8))
-    return [
-        *(sys.executable, "-m", "granian", "spendcap.standalone.wsgi:application"),
-        *("--interface=wsgi", "--no-ws", "--http=1", f"--host={address}", f"--port={port}"),
-        f"--workers={workers}",
-        f"--blocking-threads={env.int('SPENDCAP_WEB_THREADS', 4)}",
-        *("--respawn-failed-workers", "--respawn-interval=0.5", "--workers-kill-timeout=5"),
-        "--blocking-threads-idle-timeout=600",  # a new thread must connect and prepare again
-        "--log-level=error",
-    ]
+    processes = settings.SPENDCAP_WEB_WORKERS or _default_web_processes()
+    return [sys.executable, "-m", "spendcap.standalone.web", address, str(port), str(processes)]
+
+
+def _default_web_processes() -> int:
+    """Few, since the fewer there are, the more claims share a commit. SQLite has one writer."""
+    cores = os.cpu_count() or 1
+    return 1 if connection.vendor == "sqlite" else min(max(cores // 2, 1), 3)
 
 
 def _celery(queue: str, *options: str) -> list[str]:
@@ -105,7 +109,7 @@ def _celery(queue: str, *options: str) -> list[str]:
 
 
 def _worker() -> list[str]:
-    return _celery("jobs", f"--concurrency={env.int('SPENDCAP_JOB_WORKERS', 4)}")
+    return _celery("jobs", f"--concurrency={settings.SPENDCAP_JOB_WORKERS}")
 
 
 def _alerts() -> list[str]:
@@ -114,5 +118,4 @@ def _alerts() -> list[str]:
 
 
 def _beat() -> list[str]:
-    """Beat, with the small worker that runs what it schedules."""
-    return _celery("upkeep", "--beat", "--concurrency=2")
+    return [sys.executable, "-m", "spendcap.standalone.beat"]

@@ -1,0 +1,130 @@
+"""What stands behind the front: Django, on a bounded set of threads.
+
+Django's own ASGI handler starts a thread and a database connection for every request, without
+limit. Here a request is read whole on the event loop, waits in its lane for a thread, and is
+stopped when its caller leaves or its time is up.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import Any
+
+from django.conf import settings
+from django.core import signals
+from django.core.handlers.asgi import ASGIRequest
+from django.core.handlers.base import BaseHandler
+from django.http import HttpRequest, HttpResponseBase
+from django.urls import set_script_prefix
+
+from spendcap.api import wire
+from spendcap.errors import InvalidError, SpendcapError, UnavailableError
+from spendcap.front.django_side.callers import Callers
+from spendcap.front.django_side.lanes import Lanes
+from spendcap.front.django_side.messages import Bodies, HungUpError, Receive, Reply, Send
+from spendcap.front.django_side.threads import RequestThread, not_stopped
+
+HEALTH_SECONDS = 3
+WRITE_SECONDS = 15 * 60  # an import, or a cap over a long history
+DOWNLOAD_SECONDS = 60 * 60
+
+
+class DjangoSide:
+    """An ASGI application for HTTP requests.
+
+    `caller_seconds` is how long a caller may take to send a body, or to take the next piece of an
+    answer. `report_seconds` is how long a request that only reads may take to give that piece.
+    """
+
+    def __init__(
+        self,
+        handler: BaseHandler,
+        *,
+        threads: int,
+        caller_seconds: float,
+        report_seconds: float,
+        address_of: Callable[[HttpRequest], str | None],
+    ) -> None:
+        self._handler = handler
+        self._caller_seconds, self._report_seconds = caller_seconds, report_seconds
+        self._bodies = Bodies(caller_seconds)
+        self._lanes = Lanes(threads)
+        self._callers = Callers(self._lanes.calls, address_of)
+        logging.getLogger("django.request").addFilter(not_stopped)
+
+    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            raise ValueError(f"spendcap speaks HTTP only, not {scope['type']}")
+        reply = Reply(send, self._caller_seconds)
+        with suppress(HungUpError):
+            try:
+                async with self._bodies.read(scope, receive) as body:
+                    request = _request(scope, body)
+                    answering = self._answer(request, reply)
+                    # A change runs to its end, since its caller may have only lost patience.
+                    await (_until_hang_up(answering, receive) if _reads(request) else answering)
+            except SpendcapError as error:
+                if reply.started:
+                    raise  # the server logs it and cuts the connection, which the caller can see
+                await reply.whole(wire.refuse(error))
+
+    async def _answer(self, request: HttpRequest, reply: Reply) -> None:
+        lane = self._lanes.of(request)
+        seconds = self._report_seconds if _reads(request) else WRITE_SECONDS
+        if lane is self._lanes.health:
+            caller, seconds = "", HEALTH_SECONDS
+        else:
+            caller = await self._callers.name(request)
+        async with lane.thread(caller) as thread:
+            response = await thread.run(lambda: self._respond(request, thread), seconds)
+            if response.streaming:
+                await _stream(response, reply, thread, seconds)
+                return
+        await reply.whole(response)
+
+    def _respond(self, request: HttpRequest, thread: RequestThread) -> HttpResponseBase:
+        set_script_prefix(settings.FORCE_SCRIPT_NAME or request.META["SCRIPT_NAME"])
+        signals.request_started.send(sender=type(self))
+        response = self._handler.get_response(request)
+        if response.streaming:
+            thread.close_afterwards(response.close)
+        else:
+            response.close()
+        return response
+
+
+def _request(scope: Any, body: bytes) -> HttpRequest:
+    try:
+        return ASGIRequest(scope, BytesIO(body))
+    except UnicodeDecodeError:
+        raise InvalidError("must be UTF-8", field="query") from None
+
+
+def _reads(request: HttpRequest) -> bool:
+    return request.method in ("GET", "HEAD")
+
+
+async def _until_hang_up(work: Awaitable[None], receive: Receive) -> None:
+    """Once the body has been read, the only message left to come is that the caller has gone."""
+    working, hang_up = asyncio.ensure_future(work), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if working.done():
+            working.result()
+    finally:
+        working.cancel()
+        hang_up.cancel()
+
+
+async def _stream(response: Any, reply: Reply, thread: RequestThread, seconds: float) -> None:
+    pieces: Iterator[bytes] = iter(response)
+    try:
+        async with asyncio.timeout(DOWNLOAD_SECONDS):
+            await reply.start(response)
+            while (piece := await thread.run(lambda: next(pieces, None), seconds)) is not None:
+                await reply.piece(piece)
+            await reply.piece(b"", last=True)
+    except TimeoutError:
+        raise UnavailableError(f"a download took over {DOWNLOAD_SECONDS} seconds") from None

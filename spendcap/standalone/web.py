@@ -1,0 +1,77 @@
+"""The web part of `serve`: `python -m spendcap.standalone.web ADDRESS PORT PROCESSES`."""
+
+import os
+import resource
+import signal
+import sys
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from granian.constants import HTTPModes, Interfaces, Loops
+from granian.http import HTTP1Settings
+from granian.log import LogLevels
+from granian.server import Server
+
+from spendcap.standalone.supervisor import GRACE_SECONDS, end_with_parent
+
+MAX_OPEN_FILES = 32_768
+MAX_HEADER_BYTES = 128 * 1024
+HEADER_SECONDS = 30  # to send a request's headers, and so also how long a connection may idle
+
+_STOPS = {signal.SIGINT, signal.SIGTERM}
+
+
+def run(address: str, port: int, processes: int) -> None:
+    _let_new_processes_be_stopped()
+    Server(
+        "spendcap.standalone.asgi",
+        address=address,
+        port=port,
+        interface=Interfaces.ASGI,
+        loop=Loops.uvloop,
+        http=HTTPModes.http1,
+        websockets=False,
+        workers=processes,
+        backlog=4096,
+        # This counts connections, idle ones too. Each may need a second file, to a provider.
+        backpressure=_allow_many_files() // 2,
+        http1_settings=HTTP1Settings(
+            header_read_timeout=HEADER_SECONDS * 1000, max_buffer_size=MAX_HEADER_BYTES
+        ),
+        respawn_failed_workers=True,
+        respawn_interval=0.5,
+        workers_kill_timeout=GRACE_SECONDS,
+        log_level=LogLevels.error,
+    ).serve(target_loader=_load)
+
+
+def _load(module: str) -> Any:
+    """Runs in each web process."""
+    end_with_parent(signal.SIGKILL)  # else it would keep the port
+    return import_module(module).application
+
+
+def _allow_many_files() -> int:
+    """The usual soft limit is 1,024, which a few idle connection pools would use up."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    return most
+
+
+def _let_new_processes_be_stopped() -> None:
+    """Until it has loaded, a forked process has its parent's handlers, which swallow a stop."""
+    unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, _STOPS)
+
+    def reset() -> None:
+        for number in _STOPS:
+            signal.signal(number, signal.SIG_DFL)
+        unblock()
+
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, _STOPS)
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=reset)
+
+
+if __name__ == "__main__":
+    run(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
