@@ -46,8 +46,7 @@ def _told_to_stop(within: float) -> bool:
 
 
 def _start(command: Sequence[str]) -> Popen[bytes]:
-    """Logs go to standard error. Standard output has only Celery's farewells."""
-    return Popen(command, stdin=DEVNULL, stdout=DEVNULL, preexec_fn=end_with_parent)
+    return Popen(command, stdin=DEVNULL, preexec_fn=end_with_parent)
 
 
 def _stop(children: Collection[Popen[bytes]]) -> None:

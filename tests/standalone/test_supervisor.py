@@ -39,12 +39,22 @@ def test_a_stop_that_comes_while_a_child_is_started_is_not_lost(name):
         assert supervisor.wait(60) == 0
 
 
-@pytest.mark.parametrize(("grace", "stops"), [(0.1, 1), (600, 2)])
+@pytest.mark.parametrize(("grace", "stops"), [(0.1, [1]), (600, [1, 2])])
 def test_a_child_that_lingers_is_killed_after_the_grace_or_a_second_stop(grace, stops):
+    """It is asked again every second, so the third line comes a second after the first stop."""
     child = "trap 'echo asked' TERM; echo started; for _ in $(seq 2000); do sleep 0.05; done"
     with supervising(child, f"supervisor.GRACE_SECONDS = {grace}") as supervisor:
-        for line in [b"started\n", b"asked\n"][:stops]:
-            assert supervisor.stdout.readline() == line
+        for lines in stops:
+            assert all(supervisor.stdout.readline() for _ in range(lines))
             supervisor.send_signal(signal.SIGTERM)
         supervisor.communicate(timeout=60)  # the output ends only when the child has
         assert supervisor.returncode == 0
+
+
+def test_a_stop_that_make_passes_on_does_not_cut_the_grace_short():
+    last_words = "kill -TERM $PPID; sleep 0.3; echo finished; exit"
+    child = f"trap '{last_words}' TERM; echo started; for _ in $(seq 2000); do sleep 0.05; done"
+    with supervising(child, "") as supervisor:
+        assert supervisor.stdout.readline() == b"started\n"
+        supervisor.terminate()
+        assert supervisor.stdout.read() == b"finished\n"

@@ -21,9 +21,10 @@ from django.urls import set_script_prefix
 
 from spendcap.api import wire
 from spendcap.errors import InvalidError, SpendcapError, UnavailableError
+from spendcap.front.asgi import Receive, Scope, Send
 from spendcap.front.django_side.callers import Callers
 from spendcap.front.django_side.lanes import Lanes
-from spendcap.front.django_side.messages import Bodies, HungUpError, Receive, Reply, Send
+from spendcap.front.django_side.messages import Bodies, HungUpError, Reply
 from spendcap.front.django_side.threads import RequestThread, not_stopped
 
 HEALTH_SECONDS = 3
@@ -54,7 +55,7 @@ class DjangoSide:
         self._callers = Callers(self._lanes.calls, address_of)
         logging.getLogger("django.request").addFilter(not_stopped)
 
-    async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             raise ValueError(f"spendcap speaks HTTP only, not {scope['type']}")
         reply = Reply(send, self._caller_seconds)
@@ -95,7 +96,7 @@ class DjangoSide:
         return response
 
 
-def _request(scope: Any, body: bytes) -> HttpRequest:
+def _request(scope: Scope, body: bytes) -> HttpRequest:
     try:
         return ASGIRequest(scope, BytesIO(body))
     except UnicodeDecodeError:

@@ -1,17 +1,15 @@
 """A request's body in and its answer out, as ASGI messages. Every wait for the caller ends."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
 from django.http import HttpResponseBase
 
 from spendcap.errors import SpendcapError, TooLargeError, UnavailableError
+from spendcap.front.asgi import Receive, Scope, Send
 from spendcap.rules.limits import MAX_BODY_BYTES
-
-Receive = Callable[[], Awaitable[Mapping[str, Any]]]
-Send = Callable[[Any], Awaitable[None]]
 
 MAX_UPLOAD_BYTES = 2 * MAX_BODY_BYTES  # the largest file, and the form around it
 MAX_HELD_BYTES = 64 * 1024 * 1024  # of all bodies together
@@ -33,7 +31,7 @@ class Bodies:
         self._held = 0
 
     @asynccontextmanager
-    async def read(self, scope: Mapping[str, Any], receive: Receive) -> AsyncIterator[bytes]:
+    async def read(self, scope: Scope, receive: Receive) -> AsyncIterator[bytes]:
         """The whole body, which counts as held until the block ends."""
         _check_size(int(dict(scope["headers"]).get(b"content-length", 0)))
         size, pieces = 0, []
@@ -93,6 +91,8 @@ class Reply:
     async def piece(self, piece: bytes, *, last: bool = False) -> None:
         try:
             async with asyncio.timeout(self._seconds):
-                await self._send({"type": "http.response.body", "body": piece, "more_body": not last})
+                await self._send(
+                    {"type": "http.response.body", "body": piece, "more_body": not last}
+                )
         except OSError:  # TimeoutError is one, and so is ASGI's error for a closed connection
             raise HungUpError from None

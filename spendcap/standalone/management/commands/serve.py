@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import sys
 from argparse import ArgumentParser
@@ -52,9 +53,17 @@ class Command(SpendcapCommand):
         if sys.argv[0].endswith("manage.py"):  # the parts must find its settings from any folder
             folders = (sys.path[0], os.environ.get("PYTHONPATH"))
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-        parts = {"web": _web(address, port), "worker": _worker(), "beat": _beat()}
-        parts = {only: parts[only]} if only else parts
-        supervise(parts | ({"alerts": _alerts()} if "worker" in parts else {}))
+        parts = {"web": _web(address, port)} if web else {}
+        if only in (None, "worker"):
+            jobs = settings.SPENDCAP_JOB_WORKERS
+            parts["worker"] = _part("worker", "jobs", f"--concurrency={jobs}")
+            # Threads, since they only wait for receivers.
+            parts["alerts"] = _part(
+                "worker", "alerts", "--pool=threads", f"--concurrency={SENDERS}"
+            )
+        if only in (None, "beat"):
+            parts["beat"] = _part("beat")
+        supervise(parts)
 
     def _greet(self, host: str, port: int, password: str | None) -> None:
         name = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -91,7 +100,12 @@ def _free_address(host: str, port: int) -> str:
 
 def _web(address: str, port: int) -> list[str]:
     processes = settings.SPENDCAP_WEB_WORKERS or _default_web_processes()
-    return [sys.executable, "-m", "spendcap.standalone.web", address, str(port), str(processes)]
+    if processes > 1:  # each keeps its figures there, and /metrics adds them up
+        folder = settings.DATA_DIR / "metrics" / f"{address}-{port}"
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(folder)
+    return _part("web", address, port, processes)
 
 
 def _default_web_processes() -> int:
@@ -100,22 +114,5 @@ def _default_web_processes() -> int:
     return 1 if connection.vendor == "sqlite" else min(max(cores // 2, 1), 3)
 
 
-def _celery(queue: str, *options: str) -> list[str]:
-    return [
-        *(sys.executable, "-m", "celery", "--quiet", "--app=spendcap.standalone.celery", "worker"),
-        *("--without-gossip", "--without-mingle", "--without-heartbeat"),
-        *(f"--queues={queue}", f"--hostname={queue}@%h", *options),
-    ]
-
-
-def _worker() -> list[str]:
-    return _celery("jobs", f"--concurrency={settings.SPENDCAP_JOB_WORKERS}")
-
-
-def _alerts() -> list[str]:
-    """Threads, since they only wait for receivers."""
-    return _celery("alerts", "--pool=threads", f"--concurrency={SENDERS}")
-
-
-def _beat() -> list[str]:
-    return [sys.executable, "-m", "spendcap.standalone.beat"]
+def _part(module: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", f"spendcap.standalone.{module}", *map(str, arguments)]

@@ -1,0 +1,27 @@
+"""A Celery worker of `serve`: `python -m spendcap.standalone.worker QUEUE [OPTION...]`."""
+
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from celery import signals
+
+from spendcap.standalone.celery import app
+
+
+@signals.worker_init.connect
+def _settle_in(**kwargs: Any) -> None:
+    # What start-up loaded stays for good: forked processes share it, and no exit has to scan it.
+    gc.freeze()
+    # Celery announces every signal there, past any log level. Logs and `print` do not use it.
+    sys.__stdout__ = Path(os.devnull).open("w")  # type: ignore[misc]  # noqa: SIM115
+
+
+if __name__ == "__main__":
+    queue, *options = sys.argv[1:]
+    alone = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
+    app.start(
+        ["--quiet", "worker", f"--queues={queue}", f"--hostname={queue}@%h", *alone, *options]
+    )
