@@ -35,6 +35,11 @@ def public_url() -> str:
     return str(getattr(settings, "SPENDCAP_URL", "") or "")
 
 
+def caller_seconds() -> float:
+    """How long a caller may take to send a body, or to take the next piece of an answer."""
+    return getattr(settings, "SPENDCAP_CALLER_SECONDS", 30)
+
+
 def can_send_email() -> bool:
     """Django's default is a mail server on localhost, which nobody has chosen."""
     if settings.EMAIL_BACKEND != "django.core.mail.backends.smtp.EmailBackend":
