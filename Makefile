@@ -1,16 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
+UV := .venv/bin/uv
+# One more than the cores of a small machine, since many tests wait for a server.
+WORKERS ?= 3
+PYTEST := -m pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: run demo test lint bench
+.PHONY: run demo test recipes lowest bench lint pins
 
 run: .venv/run.stamp
-	$(BIN)/spendcap serve $(ARGS)
+	$(BIN)/python manage.py serve $(ARGS)
 
 demo: .venv/run.stamp
 	$(BIN)/spendcap demo $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/pytest -n 3 --dist loadgroup --no-loadscope-reorder $(ARGS)
+	$(BIN)/python $(PYTEST) $(ARGS)
+
+# The recipes' frameworks are heavy and need no Django, so they have a virtualenv of their own.
+recipes: .venv/dev.stamp
+	$(UV) venv --quiet --allow-existing --python .venv .venv/recipes
+	$(UV) pip sync --quiet --python .venv/recipes requirements/recipes.txt
+	.venv/recipes/bin/python -m pytest -c tests/recipes/pytest.ini tests/recipes $(ARGS)
+
+# The tests, on the oldest version of each dependency that pyproject.toml allows.
+lowest: .venv/dev.stamp
+	$(UV) venv --quiet --clear --seed --python .venv .venv/lowest
+	$(UV) pip compile --quiet --resolution lowest-direct pyproject.toml >.venv/lowest/pins.txt
+	$(UV) pip install --quiet --python .venv/lowest --override .venv/lowest/pins.txt \
+		--requirements requirements/dev.txt --editable .
+	.venv/lowest/bin/python $(PYTEST) $(ARGS)
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks.claims $(ARGS)
@@ -22,8 +41,14 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 	$(BIN)/django-admin makemigrations --check --dry-run --settings tests.settings
 
+# Brings requirements/ in line with pyproject.toml. With ARGS=--upgrade, it moves every pin up.
+pins: | .venv/dev.stamp
+	$(PIN) $(ARGS) pyproject.toml --group dev -o requirements/dev.txt
+	$(PIN) pyproject.toml --constraints requirements/dev.txt -o requirements/run.txt
+	$(PIN) $(ARGS) packages/client/pyproject.toml --group recipes -o requirements/recipes.txt
+
 .venv/%.stamp: requirements/%.txt pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r $<
-	$(BIN)/pip install --quiet --no-deps --editable .
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet -r $<
+	.venv/bin/pip install --quiet --no-deps --editable .
 	touch $@

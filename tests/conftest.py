@@ -9,18 +9,16 @@ from tests.harness.api import Api
 from tests.harness.clock import Clock
 from tests.harness.install import Install, with_database
 
-# Slow tests of what lies above the services. To stay under ten minutes, CI runs them on PostgreSQL
-# alone, which is the stricter database.
-ABOVE_THE_DATABASE = (
-    "tests/admin/",
-    "tests/api/test_bad_input.py",
-    "tests/client/",
-    "tests/dashboard/test_access.py",
-    "tests/dashboard/test_actions.py",
-    "tests/jobs/test_pages.py",
-)
 # These run last, so that no core is left idle behind one long test.
-QUICK = ("tests/local/", "tests/outbound/", "tests/rules/", "tests/testing/", "tests/admin/")
+QUICK = (
+    "tests/local/",
+    "tests/outbound/",
+    "tests/rules/",
+    "tests/testing/",
+    "tests/admin/",
+    "tests/jobs/web/",
+    "tests/metering/",
+)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -28,9 +26,8 @@ def pytest_collection_modifyitems(items):
     """A file stays in one process, and so do all that use `server`, which is slow to start."""
     for item in items:
         shares = item.path.parent.name == "client" or "server" in item.fixturenames
-        item.add_marker(pytest.mark.xdist_group("server" if shares else item.path.stem))
-        if item.nodeid.startswith(ABOVE_THE_DATABASE) and not item.get_closest_marker("sqlite"):
-            item.add_marker("any_database")
+        file = f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group("server" if shares else file))
     yield  # pytest-django sorts them too
     items.sort(key=lambda item: item.nodeid.startswith(QUICK))
 
