@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -183,5 +184,6 @@ def retry_after(headers: httpx2.Headers) -> float | None:
     if re.fullmatch(r"\d+(\.\d+)?", value := headers.get("retry-after", "")):
         return float(value)
     with suppress(ValueError, OverflowError):
-        return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        moment = parsedate_to_datetime(value)  # HTTP's dates are in UTC, even those with no zone
+        return max(0.0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time())
     return None

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from celery import current_app
-from django.db.models import Count, F, OuterRef, QuerySet, Subquery
+from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
 from django.db.models.functions import Coalesce
 
 from spendcap import conf
@@ -20,6 +20,7 @@ from spendcap.errors import UnavailableError
 from spendcap.jobs.progress import LEASE, TurnWriter, finish, lock_job, requeue
 from spendcap.models import Job, Tenant
 from spendcap.models.functions import database_now
+from spendcap.models.jobs import UNFINISHED
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +54,16 @@ def tenants_in_line() -> QuerySet[Tenant]:
     running = theirs.filter(state="running").values("tenant").annotate(n=Count("*")).values("n")
     served = theirs.filter(turn_at__isnull=False).order_by("-turn_at").values("turn_at")[:1]
     return (
-        Tenant.objects.filter(pk__in=Job.objects.filter(state="queued").values("tenant"))
+        Tenant.objects.filter(pk__in=_ready().values("tenant"))
         .alias(running=Coalesce(Subquery(running), 0), served=Subquery(served))
         .filter(running__lt=conf.jobs_per_tenant())
         .order_by("running", F("served").asc(nulls_first=True), "pk")
+    )
+
+
+def _ready() -> QuerySet[Job]:
+    return Job.objects.filter(
+        Q(not_before=None) | Q(not_before__lte=database_now()), state="queued"
     )
 
 
@@ -65,7 +72,7 @@ def take() -> TurnWriter | None:
     for tenant in tenants_in_line()[:100]:
         with _skipping(tenant), lock_tenant(tenant.slug):
             # Asked again under the lock, since another worker may have come first.
-            job = tenant.jobs.filter(state="queued").order_by("created_at").first()
+            job = _ready().filter(tenant=tenant).order_by("created_at").first()
             if job is None or tenant.jobs.filter(state="running").count() >= conf.jobs_per_tenant():
                 continue
             now = database_now()
@@ -91,7 +98,9 @@ def recover() -> None:
 
 
 def resume() -> None:
-    """Make up for dead workers and lost messages."""
+    """Make up for dead workers and lost messages, and wake the jobs whose wait is over."""
+    if not Job.objects.filter(UNFINISHED).exists():  # an idle server asks this all day
+        return
     recover()
     # While turns keep starting, messages are getting through, and more would only pile up.
     busy = Job.objects.filter(state="running", turn_at__gt=database_now() - _QUIET)

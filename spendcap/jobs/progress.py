@@ -6,10 +6,11 @@ a worker dies, the row says exactly what was spent and what is still held.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from spendcap.db.locks import lock_tenant, reaching_database, transaction
+from spendcap.db.locks import lock_job_row, lock_tenant, reaching_database, transaction
 from spendcap.errors import BudgetExceededError, SpendcapError
 from spendcap.jobs.spender import StoppedError
 from spendcap.ledger import claims
@@ -21,10 +22,21 @@ from spendcap.rules.operations import Open, Release, Settle
 
 LEASE = timedelta(seconds=20)
 
-_STATES = {
-    "cancelled": "cancelled",
-    **dict.fromkeys(("error", "judge_error", "unknown_price", "worker_lost"), "failed"),
-}
+# A job that a limit stopped has done as it was told. A reason that is not listed is a failure.
+_LIMITS = (
+    *("total_seconds", "total_bytes", "page_bytes", "max_pages", "max_depth", "max_attempts"),
+    *("max_input_tokens", "budget_exceeded", "tenant_frozen"),
+)
+_STATES = {"completed": "succeeded", "cancelled": "cancelled"} | dict.fromkeys(_LIMITS, "succeeded")
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a turn ends. With no `reason`, the job goes back in line."""
+
+    reason: str | None = None
+    detail: str = ""
+    wait_seconds: float = 0  # before its next turn; they count towards `total_seconds`
 
 
 class TurnLostError(Exception):
@@ -35,17 +47,17 @@ class TurnLostError(Exception):
 def lock_job(job: Job) -> Iterator[Job]:
     """The job as it now stands, under its tenant's lock. It is saved on leaving."""
     with lock_tenant(job.tenant.slug):
-        locked = Job.objects.select_for_update(no_key=True).get(pk=job.pk)
+        locked = lock_job_row(job.pk)
         locked.tenant = job.tenant
         yield locked
         locked.save()
 
 
 def finish(job: Job, reason: str, detail: str = "") -> None:
-    """End a locked job. Any reason but "completed", "cancelled" or a failure names a limit."""
+    """End a locked job for good."""
     book_holds(job)
-    job.state = _STATES.get(reason, "succeeded")
-    job.truncated = job.state == "succeeded" and reason != "completed"
+    job.state = _STATES.get(reason, "failed")
+    job.truncated = reason in _LIMITS
     job.stop_reason, job.detail, job.cancelling = reason, detail, False
     job.finished_at, job.lease_until = database_now(), None
     if reason == "completed":
@@ -84,7 +96,7 @@ def _close(job: Job, operation: Settle | Release) -> None:
 
 
 class TurnWriter:
-    """One turn's right to a job. Every method is safe to retry."""
+    """Writes to a job for one turn, or raises `TurnLostError`. Every method is safe to retry."""
 
     def __init__(self, job: Job) -> None:
         self.job = job  # as it stood when the turn began
@@ -119,7 +131,7 @@ class TurnWriter:
     def save(self, result: Mapping[str, Any] | None, note: Mapping[str, Any] | None) -> None:
         # A page may be large, so this does without the tenant's lock.
         with transaction():
-            job = Job.objects.select_for_update(no_key=True).get(pk=self.job.pk)
+            job = lock_job_row(self.job.pk)
             self._check_turn(job)
             if result is not None:
                 if job.results.filter(index=result["index"]).exists():
@@ -129,15 +141,16 @@ class TurnWriter:
             if note is not None:
                 job.notes.create(note=note)
 
-    def end(self, seconds_run: float, reason: str | None, detail: str = "") -> None:
-        """Finish the job or, with no reason, put it back in line."""
+    def end(self, seconds_run: float, ending: Ending) -> None:
         with lock_job(self.job) as job:
             self._check_turn(job)
-            job.seconds_run = seconds_run
-            if reason is None:
+            job.seconds_run = seconds_run + ending.wait_seconds
+            if ending.reason is None:
+                wait = timedelta(seconds=ending.wait_seconds)
+                job.not_before = database_now() + wait if wait else None
                 requeue(job)
             else:
-                finish(job, reason, detail)
+                finish(job, ending.reason, ending.detail)
 
     def _check_turn(self, job: Job) -> None:
         if (job.turn, job.state) != (self.job.turn, "running"):

@@ -9,9 +9,9 @@ from django.db.models.functions import Left
 
 from spendcap import conf
 from spendcap.errors import UnavailableError
-from spendcap.jobs import line
+from spendcap.jobs import line, shutdown
 from spendcap.jobs.judge import FAILURES_IN_A_ROW, TRIES, Judge
-from spendcap.jobs.progress import TurnLostError
+from spendcap.jobs.progress import Ending, TurnLostError
 from spendcap.jobs.submission import NO_JUDGE, pages_to_judge
 from spendcap.jobs.turn import Turn
 from spendcap.jobs.web.crawler import Crawl
@@ -27,24 +27,25 @@ logger = logging.getLogger(__name__)
 
 MAX_JUDGED_BYTES = 64_000  # of a page's text; the judge takes 32,000 tokens
 
-# A stop reason and its detail. No reason means that the job is only making way for another.
-Ending = tuple[str | None, str]
-
 
 def run_next() -> bool:
     """Take one turn, and say whether there was a job to take."""
     line.recover()
-    if (writer := line.take()) is None:
-        return False
-    turn = Turn(writer)
+    with shutdown.watching() as told_to_stop:
+        if told_to_stop() or (writer := line.take()) is None:
+            return False
+        _take_turn(Turn(writer, told_to_stop))
+    return True
+
+
+def _take_turn(turn: Turn) -> None:
     try:
-        turn.end(*_outcome(turn))
+        turn.end(_outcome(turn))
     except (TurnLostError, UnavailableError) as error:
         logger.warning("Left job %s to its next turn: %r", turn.job.id, error)
     else:
         if line.tenants_in_line().exists():
             line.wake_worker()
-    return True
 
 
 def _outcome(turn: Turn) -> Ending:
@@ -54,7 +55,7 @@ def _outcome(turn: Turn) -> Ending:
         raise
     except Exception:
         logger.exception("Job %s failed", turn.job.id)
-        return "error", "an unexpected error; the worker's log has the cause"
+        return Ending("error", "an unexpected error; the worker's log has the cause")
 
 
 def _fetch(turn: Turn) -> Ending:
@@ -77,16 +78,22 @@ def _fetch(turn: Turn) -> Ending:
     # A crawl's pages are numbered as they are saved, so that a dying worker leaves no gap.
     numbers = count(job.done)
     for step in walk(itinerary, fetcher, turn.pausing.is_set):
+        if turn.cut_off:  # the next turn fetches the whole page
+            return Ending()
         result = None
         if step.page:
             result = _page_result(next(numbers) if step.index is None else step.index, step.page)
         turn.save(result, step.note)
     if fetcher.stopped:
-        return fetcher.stopped.reason, fetcher.stopped.detail
+        return Ending() if turn.cut_off else Ending(fetcher.stopped.reason, fetcher.stopped.detail)
+    if wait := itinerary.seconds_to_wait():
+        if wait >= budget.remaining_seconds:
+            return Ending("total_seconds", "the site's Crawl-delay is longer than the time left")
+        return Ending(wait_seconds=wait)
     cut = job.results.filter(truncated=True, byte_count=MAX_PAGE_BYTES)
     if itinerary.ending() == "completed" and turn.call(cut.exists):
-        return "page_bytes", f"a page was cut at {MAX_PAGE_BYTES} bytes"
-    return itinerary.ending(), ""
+        return Ending("page_bytes", f"a page was cut at {MAX_PAGE_BYTES} bytes")
+    return Ending(itinerary.ending())
 
 
 def _page_result(index: int, page: Page) -> dict[str, Any]:
@@ -106,7 +113,7 @@ def _page_result(index: int, page: Page) -> dict[str, Any]:
 def _judge(turn: Turn) -> Ending:
     job = turn.job
     if not conf.judge_url():
-        return "judge_error", f"on the worker, {NO_JUDGE}"
+        return Ending("judge_error", f"on the worker, {NO_JUDGE}")
     given = json.loads(turn.call(lambda: job.input.json))
     judge = Judge(
         conf.judge_url(),
@@ -119,15 +126,17 @@ def _judge(turn: Turn) -> Ending:
     )
     for index in _indexes_left(turn):
         if turn.pausing.is_set():
-            return None, ""
+            return Ending()
         state, about = _page_state(turn, index) if job.pages_of_id else (given["states"][index], {})
         judgement = judge.ask(state)
+        if judge.stopped and turn.cut_off:  # between two attempts
+            return Ending()
         if judgement.attempts:
             error = judgement.error or ""
             turn.save({**vars(judgement), **about, "index": index, "error": error})
         if judge.stopped:
-            return judge.stopped.reason, judge.stopped.detail
-    return "completed", ""
+            return Ending(judge.stopped.reason, judge.stopped.detail)
+    return Ending("completed")
 
 
 def _failures_in_a_row(job: Job) -> int:

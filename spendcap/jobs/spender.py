@@ -1,4 +1,4 @@
-"""What outbound requests need from a ledger: claim before sending, settle afterwards."""
+"""What a fetcher or a judge needs of its job: claim before sending, and settle afterwards."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -20,7 +20,7 @@ class Hold(Protocol):
 
 
 class Spender(Protocol):
-    """Must be safe to call from several threads."""
+    """In a worker this is the job's `Turn`. It must be safe to call from several threads."""
 
     def claim(
         self, amounts: Amounts, *, minimum: Amounts | None = None, model: str | None = None

@@ -4,6 +4,7 @@ The requests run in threads, and the worker's own thread does all their database
 lease. So a job needs one connection, and a slow page never lets the lease lapse.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -20,7 +21,7 @@ from django.db import close_old_connections
 from spendcap.db.locks import reaching_database
 from spendcap.errors import UnavailableError
 from spendcap.jobs.line import tenants_in_line
-from spendcap.jobs.progress import TurnLostError, TurnWriter
+from spendcap.jobs.progress import Ending, TurnLostError, TurnWriter
 from spendcap.jobs.requests import JOB_LABEL
 from spendcap.jobs.spender import Amounts, StoppedError
 from spendcap.ledger.requests import Reader
@@ -30,17 +31,25 @@ T = TypeVar("T")
 
 RENEW_SECONDS = 1.0
 TURN_SECONDS = 5.0  # after this, a job makes way if another tenant is waiting
+STOP_SECONDS = 4.0  # what requests in flight still get when the worker is told to stop
 RETRY_WAITS = (0.2, 0.5, 1, 2, 4)
 _HOLD_MARGIN_SECONDS = 120
 
 
 class Turn:
-    """The `Spender` of one job. `halt` is set when it is cancelled or cannot go on."""
+    """The `Spender` of one job.
 
-    def __init__(self, writer: TurnWriter) -> None:
+    `pausing` is set when it should start nothing new, and `halt` when requests in flight must end
+    too: it is cancelled, it cannot go on, or it is `cut_off` because its worker is stopping.
+    """
+
+    def __init__(self, writer: TurnWriter, told_to_stop: Callable[[], bool]) -> None:
         self.job = writer.job
         self.halt = threading.Event()
         self.pausing = threading.Event()
+        self.cut_off = False
+        self._told_to_stop = told_to_stop
+        self._stop_at = math.inf
         self._writer = writer
         self._reader = Reader(self.job.tenant.slug)
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
@@ -62,14 +71,23 @@ class Turn:
             raise self._failure
         return result.result()
 
-    def end(self, reason: str | None, detail: str = "") -> None:
-        _patiently(lambda: self._writer.end(self._seconds_run, reason, detail))
+    def end(self, ending: Ending) -> None:
+        _patiently(lambda: self._writer.end(self._seconds_run, ending))
 
     def _serve(self) -> None:
         with suppress(Empty):
             self._calls.get(timeout=RENEW_SECONDS)()
+        if self._told_to_stop():
+            self._wind_down()
         if self._failure is None and time.monotonic() - self._renewed >= RENEW_SECONDS:
             _patiently(self._renew)
+
+    def _wind_down(self) -> None:
+        self.pausing.set()
+        self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
+        if time.monotonic() >= self._stop_at:
+            self.cut_off = True
+            self.halt.set()
 
     def _renew(self) -> None:
         if self._writer.renew(self._seconds_run):

@@ -1,4 +1,4 @@
-"""The deadline and byte ledger that one call or crawl shares."""
+"""The deadline and the count of bytes that one call or crawl shares."""
 
 import threading
 import time

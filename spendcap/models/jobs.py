@@ -43,6 +43,7 @@ class Job(Idempotent):
     turn = models.PositiveIntegerField(default=0)
     turn_at = models.DateTimeField(null=True)
     lease_until = models.DateTimeField(null=True)
+    not_before = models.DateTimeField(null=True)  # while it waits out a Crawl-delay
     lost_turns = models.PositiveSmallIntegerField(default=0)  # since the last result
     seconds_run = models.FloatField(default=0)
     holds = models.JSONField(default=list)  # ids of the claims that `spent` does not count yet

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
+import ada_url
 import httpx2
 
 from spendcap.errors import InvalidError
@@ -68,11 +69,11 @@ def _unwrapped(address: Address) -> Address:
     return address.ipv4_mapped or address.sixtofour or address
 
 
-def parse_url(text: str, *, base: str = "") -> httpx2.URL:
+def parse_url(text: str) -> httpx2.URL:
     """An http(s) URL in normal form and without its fragment, or `InvalidError`."""
     text = text.strip()
     try:
-        url = httpx2.URL(base).join(text) if base else httpx2.URL(text)
+        url = httpx2.URL(text)
         url = url.copy_with(fragment=None, raw_path=url.raw_path)
     except (httpx2.InvalidURL, ValueError) as error:
         raise InvalidError(f"not a valid URL ({error})") from None
@@ -85,3 +86,12 @@ def parse_url(text: str, *, base: str = "") -> httpx2.URL:
     if len(str(url)) > MAX_URL_LENGTH:
         raise InvalidError(f"a URL may have at most {MAX_URL_LENGTH} characters")
     return url
+
+
+def resolve_link(link: str, base: str) -> httpx2.URL:
+    """Where a link or a redirect leads in a browser, which forgives much that `parse_url` won't."""
+    try:
+        joined = ada_url.join_url(base, link)
+    except ValueError:
+        raise InvalidError("not a valid URL") from None
+    return parse_url(joined)

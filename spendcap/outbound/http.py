@@ -27,7 +27,7 @@ __all__ = ["USER_AGENT", "BlockedError", "DeadlineError", "GuardedClient", "Repl
 USER_AGENT = "spendcap"
 _HEADERS = {"user-agent": USER_AGENT, "accept-encoding": "gzip", "connection": "close"}
 # One layer at most: gzip inside gzip can inflate for hours without giving a byte to count.
-_READABLE_ENCODINGS = ("", "identity", "gzip", "deflate")
+_ENCODINGS = {"": "identity", "gzip": "gzip", "x-gzip": "gzip", "deflate": "deflate"}
 _system_trust = functools.cache(httpx2.create_ssl_context)
 
 
@@ -102,17 +102,28 @@ class GuardedClient:
                 httpcore2.ConnectionPool(ssl_context=trust, network_backend=connection) as pool,
                 pool.stream(method, address, headers=request.headers.raw, content=content) as raw,
             ):
-                response = httpx2.Response(
-                    raw.status, headers=raw.headers, stream=_Body(raw), request=request
-                )
-                if response.headers.get("content-encoding", "").lower() not in _READABLE_ENCODINGS:
-                    raise RequestError("the reply's Content-Encoding is not gzip", sent=True)
-                yield response
+                yield _response(raw, request)
         # These errors quote what was on the wire, which may be a secret, so they are not passed on.
         except httpcore2.ProtocolError:
             raise RequestError("the reply broke off or is not HTTP", sent=connection.sent) from None
         except httpx2.DecodingError:
-            raise RequestError("the reply's compression is damaged", sent=True) from None
+            if httpx2.codes.is_success(raw.status):
+                raise RequestError("the reply's compression is damaged", sent=True) from None
+
+
+def _response(raw: httpcore2.Response, request: httpx2.Request) -> httpx2.Response:
+    """A redirect or an error stands even if its body cannot be read: the status is the answer."""
+    headers = httpx2.Headers(raw.headers)
+    named = headers.get_list("content-encoding", split_commas=True)
+    layers = [name.lower() for name in named if name.lower() not in ("", "identity")]
+    body: httpx2.SyncByteStream = _Body(raw)
+    encoding = _ENCODINGS.get(",".join(layers))
+    if encoding is None:
+        if httpx2.codes.is_success(raw.status) and raw.status != httpx2.codes.NO_CONTENT:
+            raise RequestError("the reply's Content-Encoding is not gzip", sent=True)
+        body = httpx2.ByteStream(b"")
+    headers["content-encoding"] = encoding or "identity"
+    return httpx2.Response(raw.status, headers=headers, stream=body, request=request)
 
 
 class _Body(httpx2.SyncByteStream):

@@ -2,6 +2,7 @@ import json
 import logging
 import socket
 import threading
+import time
 from email.utils import formatdate
 
 import httpx2
@@ -107,6 +108,16 @@ def test_a_very_long_retry_after_ends_the_work(judge, fake):
 )
 def test_the_forms_of_retry_after(headers, seconds):
     assert retry_after(httpx2.Headers(headers)) == seconds
+
+
+def test_a_retry_after_with_no_zone_is_in_utc(monkeypatch):
+    in_a_minute = time.asctime(time.gmtime(time.time() + 60))
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "Asia/Tokyo")
+        time.tzset()
+        seconds = retry_after(httpx2.Headers({"retry-after": in_a_minute}))
+    time.tzset()
+    assert 30 < seconds <= 60
 
 
 def test_an_unreadable_paid_reply_keeps_its_usage(judge, fake, spender):

@@ -2,13 +2,15 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 
 import pytest
 from django.db import OperationalError, connection
 
 from spendcap import services
-from spendcap.jobs import line, runners, submission, turn
-from spendcap.jobs.progress import TurnLostError, TurnWriter
+from spendcap.errors import InvalidError
+from spendcap.jobs import line, runners, shutdown, submission, turn
+from spendcap.jobs.progress import Ending, TurnLostError, TurnWriter
 from spendcap.jobs.spender import StoppedError
 from spendcap.jobs.web import walk
 from spendcap.ledger.requests import Reader
@@ -52,7 +54,7 @@ def test_tenants_take_turns_whatever_their_backlogs(site, clock, settings):
     order = []
     while writer := line.take():
         order.append(writer.job.tenant.slug)
-        writer.end(0, "completed")
+        writer.end(0, Ending("completed"))
         clock.advance(seconds=1)
     assert order == ["acme", "beta", "gamma", "acme", "beta", "acme", "acme"]
 
@@ -90,12 +92,56 @@ def test_a_later_turn_has_only_what_is_left_of_the_limits(site):
     job = submit("fetch", urls=[site.page("/", "x" * 500)], total_bytes=400)
     writer = line.take()
     hold(writer, bytes=300)
-    writer.end(1, None)
+    writer.end(1, Ending())
     assert (results(work(job))[0]["byte_count"], job.spent["bytes"]) == (100, 400)
 
     job = submit("fetch", urls=[site.url], total_seconds=5)
-    line.take().end(5, None)
+    line.take().end(5, Ending())
     assert (work(job).stop_reason, len(site.requests)) == ("total_seconds", 1)
+
+
+def test_crawls_that_wait_out_a_crawl_delay_hold_no_worker(site, clock, messages):
+    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 600")
+    site.links("/", "/old")
+    site.redirect("/old", "/new")
+    crawls = [submit("crawl", urls=[site.url], total_seconds=3600) for _ in range(4)]
+    services.put_tenant("beta")
+    assert work(submit("fetch", "beta", urls=[site.url + "/other"])).stop_reason == "completed"
+
+    for path in ("/old", "/new"):
+        clock.advance(seconds=599)
+        messages.clear()
+        line.resume()
+        assert (work(crawls[0]).state, messages, path in site.requests) == ("queued", [], False)
+        clock.advance(seconds=1)
+        line.resume()
+        assert messages == ["wake"]
+        work(crawls[0])
+        assert site.requests.count(path) == 4
+    assert {(work(job).stop_reason, job.done) for job in crawls} == {("completed", 2)}
+    assert (len(site.requests), 1200 <= crawls[0].seconds_run < 1300) == (17, True)
+
+
+def test_a_crawl_delay_past_the_time_left_ends_the_job_at_once(site):
+    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 1e300")
+    job = run("crawl", urls=[site.tree(3)], total_seconds=3600)
+    assert (job.stop_reason, job.done, "Crawl-delay" in job.detail) == ("total_seconds", 1, True)
+
+
+def test_a_claim_that_is_invalid_fails_the_job(site, monkeypatch):
+    monkeypatch.setattr("spendcap.ledger.claims.run", lambda *_: [InvalidError("too much")])
+    job = run("fetch", urls=[site.url])
+    assert (ending(job), job.detail) == (("failed", "invalid", False), "too much")
+
+
+def test_a_judge_that_waits_to_retry_makes_way_for_a_stopping_worker(judge, monkeypatch):
+    judge.fail(429, retry_after=50)
+    job = submit("judge", states=["x"])
+    with monkeypatch.context() as stopping:
+        stopping.setattr(turn, "STOP_SECONDS", 0)
+        stopping.setattr(shutdown, "watching", lambda: nullcontext(lambda: judge.requests > 0))
+        assert (runners.run_next(), runners.run_next()) == (True, False)
+    assert (work(job).turn, results(job)[0]["error"], job.spent) == (2, None, judge_tally(judge))
 
 
 def test_a_lost_message_is_sent_again(site, messages):
@@ -124,7 +170,7 @@ def test_a_worker_that_was_taken_for_dead_may_only_tell_what_it_spent(site, cloc
         lambda: hold(stale, bytes=1),
         lambda: stale.save({"index": 0}, None),
         lambda: stale.renew(40),
-        lambda: stale.end(40, "completed"),
+        lambda: stale.end(40, Ending("completed")),
     ):
         with pytest.raises(TurnLostError):
             write()
@@ -137,7 +183,7 @@ def test_a_crawl_whose_worker_dies_between_two_saves_loses_no_page(site, clock, 
     urls = [site.page(f"/{n}") for n in range(4)]
     job, save = submit("crawl", urls=urls), TurnWriter.save
 
-    def last_finished_first(running, return_when):
+    def last_finished_first(running, *_):
         return list(as_completed(running))[::-1], set()
 
     def save_one(*args):

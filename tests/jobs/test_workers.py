@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import threading
 from contextlib import suppress
 from decimal import Decimal
 
@@ -88,6 +89,33 @@ def test_jobs_resume_after_kill_9_and_repeat_no_finished_work(shared_install, ac
         assert job.spent["attempts"] == tally["attempts"]
         assert all(job.spent[meter] >= tally[meter] for meter in tally)
     assert services.verify() == []
+
+
+def test_sigterm_lets_requests_end_and_books_exact_bytes(shared_install, acme, site, judge):
+    never = threading.Event()
+    site.links("/", "/slow", "/endless")
+    site.links("/slow", "/later", stall=True)
+    site.route("/endless", lambda out: never.wait(60))
+    job = submit("crawl", urls=[site.url], total_seconds=600)
+    shared_install.serve("beat")
+    worker = shared_install.serve("worker", **reaching(judge))
+    wait_for(lambda: len(site.requests) == 4)
+
+    worker.process.terminate()
+    threading.Timer(2, site.go_on.set).start()
+    worker.process.wait(60)
+    never.set()
+    job.refresh_from_db()
+    assert (job.state, job.done, job.holds) == ("queued", 2, [])
+    assert job.spent == booked(job) == site_tally(site)
+    assert not Claim.objects.filter(estimated=True).exists()
+
+    site.page("/endless", "whole")
+    shared_install.serve("worker", **reaching(judge))
+    wait_for(Job.objects.filter(stop_reason="completed").exists)
+    job.refresh_from_db()
+    assert sorted(page["text"] for page in results(job) if not page["truncated"])[-1] == "whole"
+    assert (job.done, job.spent, len(site.requests)) == (4, site_tally(site), 6)
 
 
 class PrivateRedis:

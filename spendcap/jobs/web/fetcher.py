@@ -1,7 +1,8 @@
-"""Fetches one page at a time per thread, under a `Budget` and a ledger that all pages share."""
+"""Fetches one page at a time per thread, under a `Budget` and a `Spender` that all share."""
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import httpx2
@@ -11,10 +12,11 @@ from spendcap.jobs.spender import Spender, StoppedError
 from spendcap.jobs.web import text
 from spendcap.jobs.web.slices import Siblings, Slices
 from spendcap.local import Budget
-from spendcap.outbound.addresses import parse_url
+from spendcap.outbound.addresses import parse_url, resolve_link
 from spendcap.outbound.http import DeadlineError, GuardedClient, RequestError
 
 MAX_PAGE_BYTES = 4 * 1024 * 1024  # bounds a worker's memory, whatever the job's `total_bytes`
+READING_SECONDS = 1.0  # to make text of a body, however little of the job's time is left
 
 
 class SkippedError(Exception):
@@ -56,20 +58,27 @@ class Fetcher:
         url: str,
         *,
         check: Callable[[str], None] | None = None,
+        redirected_to: Sequence[str] = (),
         max_bytes: int = MAX_PAGE_BYTES,
+        max_redirects: int | None = None,
         as_type: str = "",
     ) -> Page:
         """Get `url` and follow its redirects, calling `check` with each URL before it is sent.
 
-        `as_type` overrides the content type that the server declares.
+        `redirected_to` is where an earlier fetch had got, hop by hop; this goes on from its last.
+        `max_redirects` overrides the budget's, and `as_type` the type that the server declares.
         """
-        page = Page(url, final_url=url)
+        if max_redirects is None:
+            max_redirects = self._budget.max_redirects
+        page = Page(url, final_url=url, requests=len(redirected_to))
         body = bytearray()
         try:
-            target: str | None = str(parse_url(url))
+            target: str | None = str(parse_url(redirected_to[-1] if redirected_to else url))
             while target is not None:
-                if page.requests > self._budget.max_redirects:
-                    raise SkippedError(f"more than {self._budget.max_redirects} redirects")
+                if page.requests > max_redirects:
+                    raise SkippedError(f"more than {max_redirects} redirects")
+                if not self._time_left():  # a check may be slow, and refuse one URL after another
+                    raise self._out_of_time()
                 if check is not None:
                     check(target)
                 target = self._request(target, page, body, max_bytes)
@@ -83,12 +92,19 @@ class Fetcher:
         page.byte_count = len(body)
         content = bytes(body)
         body.clear()
-        page.document = text.read(content, as_type or page.content_type)
+        page.document = text.read(content, as_type or page.content_type, self.reading_time())
+        page.truncated |= page.document.truncated
         return page
+
+    def reading_time(self) -> Callable[[], bool]:
+        """Give a function that says whether work on a page that has arrived may go on."""
+        at_least_until = time.monotonic() + READING_SECONDS
+        return lambda: time.monotonic() < at_least_until or self._in_time()
 
     def sleep(self, seconds: float) -> None:
         """Wait, but not past the deadline or a cancel."""
         self._cancelled.wait(min(seconds, self._budget.remaining_seconds))
+        self._in_time()
 
     def _request(self, url: str, page: Page, body: bytearray, max_bytes: int) -> str | None:
         """Make one physical request, and return where it redirects to."""
@@ -118,7 +134,7 @@ class Fetcher:
         if not response.has_redirect_location:
             return None
         try:
-            return str(parse_url(response.headers["location"], base=url))
+            return str(resolve_link(response.headers["location"], url))
         except InvalidError as error:
             raise SkippedError(f"the redirect was not followed: {error}") from None
 
@@ -139,6 +155,12 @@ class Fetcher:
             if fitting < len(chunk):
                 return False
         return True
+
+    def _in_time(self) -> bool:
+        if self._time_left():
+            return True
+        self.stopped = self.stopped or self._out_of_time()
+        return False
 
     def _time_left(self) -> float:
         return 0 if self._cancelled.is_set() else self._budget.remaining_seconds

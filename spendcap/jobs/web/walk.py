@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from spendcap.jobs.web.fetcher import Fetcher, Page
 
 PAGES_AT_ONCE = 4
+LONGEST_SLEEP_SECONDS = 2.0  # a job that must wait longer gives up its worker meanwhile
+_POLL_SECONDS = 0.1  # how soon a page is started whose wait ends while others are in flight
 
 Note = dict[str, Any]
 
@@ -26,12 +28,15 @@ class Itinerary(Protocol):
     def next_visit(self) -> Callable[[], Step | None] | None:
         """Work that can start now, to be run in a thread."""
 
+    def seconds_to_wait(self) -> float | None:
+        """With no work running: how long until some can start, or None if none is left."""
+
     def ending(self) -> str | None:
         """The stop reason, once no work is left."""
 
 
 def walk(itinerary: Itinerary, fetcher: Fetcher, pausing: Callable[[], bool]) -> Iterator[Step]:
-    """Yield steps until the itinerary ends, a limit stops the fetcher, or `pausing` says so."""
+    """Yield steps until the itinerary ends or must wait long, a limit is met, or `pausing()`."""
     running: set[Future[Step | None]] = set()
     with ThreadPoolExecutor(PAGES_AT_ONCE) as threads:
         while True:
@@ -39,10 +44,14 @@ def walk(itinerary: Itinerary, fetcher: Fetcher, pausing: Callable[[], bool]) ->
                 if (visit := itinerary.next_visit()) is None:
                     break
                 running.add(threads.submit(visit))
-            if not running:
+            if running:
+                done, running = wait(running, _POLL_SECONDS, FIRST_COMPLETED)
+                yield from filter(None, (future.result() for future in done))
+                continue
+            seconds = itinerary.seconds_to_wait()
+            if seconds is None or seconds > LONGEST_SLEEP_SECONDS or fetcher.stopped or pausing():
                 return
-            done, running = wait(running, return_when=FIRST_COMPLETED)
-            yield from filter(None, (future.result() for future in done))
+            fetcher.sleep(seconds)
 
 
 class UrlList:
@@ -55,6 +64,9 @@ class UrlList:
 
     def next_visit(self) -> Callable[[], Step | None] | None:
         return partial(self._visit, *self._left.pop()) if self._left else None
+
+    def seconds_to_wait(self) -> float | None:
+        return 0 if self._left else None
 
     def ending(self) -> str | None:
         return None if self._left else "completed"

@@ -1,11 +1,13 @@
 import json
+import time
 
 import pytest
 
+from spendcap.jobs.web import fetcher as fetcher_module
+from spendcap.jobs.web import robots
 from spendcap.jobs.web.crawler import Crawl, _site
-from spendcap.jobs.web.fetcher import Fetcher
 from spendcap.jobs.web.walk import walk
-from tests.outbound.site import Site
+from tests.outbound.site import Site, head
 
 
 @pytest.fixture
@@ -71,13 +73,83 @@ def test_a_robots_txt_that_cannot_be_read(site, crawl, status, allowed):
     assert error == (None if allowed else f"robots.txt could not be read: status {status}")
 
 
-def test_it_waits_out_a_crawl_delay(site, crawl, monkeypatch):
-    waits = []
-    monkeypatch.setattr(Fetcher, "sleep", lambda self, seconds: waits.append(round(seconds, -2)))
-    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 500")
-    site.tree(3)
+def test_it_waits_out_a_short_crawl_delay_before_pages_and_redirects(site, crawl, monkeypatch):
+    admit, admitted = robots.Robots.admit, []
+
+    def timed(*args):
+        admit(*args)
+        admitted.append(time.time())
+
+    monkeypatch.setattr(robots.Robots, "admit", timed)
+    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 0.1")
+    site.links("/", "/a", "/old")
+    site.redirect("/old", "/new")
+    pages, reason = crawl()
+    assert (reason, pages["/old"].final_url) == ("completed", site.url + "/new")
+    assert sorted(site.requests) == ["/", "/a", "/new", "/old", "/robots.txt"]
+    assert admitted[-1] - admitted[0] > 0.25
+
+
+def test_a_redirect_loop_that_is_put_off_still_ends_at_the_limit(site, crawl):
+    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 0.05")
+    site.redirect("/", "/")
+    assert crawl(max_redirects=2)[0]["/"].error == "more than 2 redirects"
+    assert site.requests.count("/") == 3
+
+
+def test_one_sites_crawl_delay_does_not_hold_up_another(site, crawl):
+    site.page("/robots.txt", "User-agent: *\nCrawl-delay: 600")
+    with Site() as quick:
+        _, reason = crawl(site.tree(7), quick.tree(7))
+    assert (site.requests, len(quick.requests), reason) == (["/robots.txt", "/"], 8, None)
+
+
+@pytest.mark.parametrize("field", ["User-agent:", "useragent :", " USER   AGENT ", "user-agent\t"])
+def test_other_agents_do_not_multiply_the_rules(site, crawl, monkeypatch, field):
+    parse, agents = robots.Protego.parse, set()
+
+    def watched(text):
+        agents.update(line for line in text.splitlines() if "agent" in line.lower())
+        return parse(text)
+
+    monkeypatch.setattr(robots.Protego, "parse", watched)
+    lines = [f"{field}{name}" for name in (*range(2500), "SpendCap/1.0 # us")]
+    site.page("/robots.txt", "\n".join(lines + [f"Disallow: /{n}$" for n in range(2500)]))
+    site.links("/", "/2499", "/2500")
+    assert sorted(crawl()[0]) == ["/", "/2500"]
+    assert agents == {"User-agent: other", "User-agent: spendcap"}
+
+
+@pytest.mark.parametrize("agent", ["spend", "spendcap-news", "myspendcap", "other # spendcap"])
+def test_rules_for_a_like_name_are_not_ours(site, crawl, agent):
+    site.page("/robots.txt", f"User-agent: {agent}\nDisallow: /")
+    assert crawl()[0]["/"].error is None
+
+
+def test_robots_txt_is_followed_through_redirects_that_a_page_may_not_take(site, crawl):
+    site.redirect("/robots.txt", site.page("/rules", "User-agent: *\nDisallow: /"))
+    assert crawl(max_redirects=0)[0]["/"].error == "robots.txt disallows this page"
+
+
+def test_links_lead_where_they_do_in_a_browser(site, crawl):
+    site.links("/", "/a\n/b", "\\c\\d", "\t/x/%2e%2e/e ", "http:f", "/g?h\\i", "/moved")
+    site.route("/moved", lambda out: out.write(head(302, location="\\j")))
     crawl()
-    assert (waits[0] <= 0, waits[1:]) == (True, [500, 500])
+    expected = ["/", "/a/b", "/c/d", "/e", "/f", "/g?h\\i", "/j", "/moved", "/robots.txt"]
+    assert sorted(site.requests) == expected
+
+
+def test_links_are_not_resolved_past_the_deadline(site, crawl, monkeypatch):
+    resolved = []
+
+    def slowly(link, base):
+        resolved.append(time.sleep(0.01))
+        return base
+
+    monkeypatch.setattr(fetcher_module, "READING_SECONDS", 0)
+    monkeypatch.setattr("spendcap.jobs.web.crawler.resolve_link", slowly)
+    site.links("/", *range(1000))
+    assert (crawl(total_seconds=0.5)[1], len(resolved) < 1000) == ("total_seconds", True)
 
 
 @pytest.mark.parametrize(

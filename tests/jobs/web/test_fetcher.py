@@ -1,5 +1,6 @@
 import socket
 import threading
+import zlib
 
 import pytest
 
@@ -98,6 +99,30 @@ def test_the_deadline_keeps_what_was_read(site, fetcher, spender):
     assert (page.truncated, page.error, fetcher.stopped.reason) == (True, None, "total_seconds")
     assert page.document.text.startswith("start")
     assert spender.spent["bytes"] == page.byte_count
+
+
+def test_making_text_of_a_page_ends_with_the_jobs_time(site, fetcher, monkeypatch):
+    monkeypatch.setattr("spendcap.jobs.web.fetcher.READING_SECONDS", 0)
+    fetcher = fetcher(total_seconds=0.3)
+    page = fetcher.fetch(site.drip("/", head(content_type="text/html") + b"<p>x" * 400_000))
+    assert (page.truncated, fetcher.stopped.reason) == (True, "total_seconds")
+    assert page.document.truncated
+
+
+@pytest.mark.parametrize("name", ["x-gzip", "GZIP", "identity, gzip"])
+def test_gzip_is_read_by_any_of_its_names(site, fetcher, name):
+    wire = head(content_encoding=name) + zlib.compress(b"hello", wbits=31)
+    assert fetcher().fetch(site.route("/", lambda out: out.write(wire))).document.text == "hello"
+
+
+@pytest.mark.parametrize("encoding", ["br", "gzip"])
+def test_a_redirect_or_an_error_needs_no_readable_body(site, fetcher, encoding):
+    def serve(status, **headers):
+        return lambda out: out.write(head(status, content_encoding=encoding, **headers) + b"noise")
+
+    page = fetcher().fetch(site.route("/", serve(302, location=site.route("/gone", serve(404)))))
+    assert (page.status, page.error, page.document.text) == (404, None, "")
+    assert fetcher().fetch(site.route("/ok", serve(200))).error
 
 
 def test_a_cancel_ends_a_request_in_flight(site, fetcher, cancelled):

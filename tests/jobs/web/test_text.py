@@ -4,6 +4,8 @@ import pytest
 
 from spendcap.jobs.web.text import read
 
+XML = '<?xml version="1.0" encoding="koi8-r"?>'
+
 
 @pytest.mark.parametrize(
     ("body", "content_type", "text"),
@@ -20,6 +22,13 @@ from spendcap.jobs.web.text import read
         (b'{"a": "<b>"}', "application/ld+json", '{"a": "<b>"}'),
         (b"a\0b", "text/plain", "ab"),
         (b"\x89PNG", "image/png", ""),
+        (b"\x89PNG\r\n\x1a\n\0\0", "", ""),
+        (b"%PDF-1.7", "application/unknown", ""),
+        (b"\n<!DOCTYPE html><p>page", "", "page"),
+        (codecs.BOM_UTF16_LE + "é".encode("utf-16-le"), "", "é"),
+        ('"<meta charset=koi8-r>é"'.encode(), "application/json", '"<meta charset=koi8-r>é"'),
+        ("<META charset=koi8-r>é".encode(), "text/plain", "<META charset=koi8-r>é"),
+        (f"{XML}Привет".encode("koi8-r"), "text/xml", f"{XML}Привет"),
     ],
 )
 def test_text_comes_out_in_the_declared_charset(body, content_type, text):
@@ -39,6 +48,12 @@ def test_text_comes_out_in_the_declared_charset(body, content_type, text):
         ('cut <a href="/some', "cut"),
         ("<title>cut", "cut"),
         ("<iframe><b>fallback</b></iframe>", "fallback"),
+        ("<html><body>in</body></html> after", "in after"),
+        ("<head><noscript><img src=x></noscript></head>seen", "seen"),
+        ("<pre><b>a</b>\n\n<b>b</b>\n<i></i>\nc</pre>", "a\n\nb\n\nc"),
+        ("", ""),
+        ("a\0b", "ab"),
+        pytest.param("<font>word " * 5000, ("word " * 5000).strip(), id="never closed"),
         pytest.param(f'a<img src="data:{"x" * 300_000}">b', "ab", id="inline image"),
         pytest.param(f"a<script>{'x<y;' * 100_000}</script>b", "ab", id="long script"),
         pytest.param(f"a<i {'x ' * 100_000}>b", "ab", id="endless attributes"),
@@ -57,3 +72,8 @@ def test_links_are_listed_once_in_order():
     html = b'<base href="/d/"><a href=b>1</a><a>2</a><a href="a?x=1&amp;y"></a><area href=b>'
     document = read(html, "text/html")
     assert (document.base, document.links) == ("/d/", ["b", "a?x=1&y"])
+
+
+def test_reading_stops_when_told_and_keeps_the_start():
+    document = read(b"<" * 2**22, "text/html", go_on=iter([True, False]).__next__)
+    assert (document.truncated, 0 < len(document.text) < 2**16) == (True, True)
