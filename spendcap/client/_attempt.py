@@ -13,8 +13,8 @@ from spendcap.client._keeper import log
 from spendcap.client._request import read_body, with_body
 from spendcap.client._wire import Json, stated
 from spendcap.errors import InvalidError, UnmeteredError
+from spendcap.metering.old_replies import EventReply, JsonReply, Reply
 from spendcap.metering.protocols import Protocol, protocol_of, provider_of
-from spendcap.metering.replies import EventReply, JsonReply, Reply
 
 DEFAULT_OUTPUT_TOKENS = 4096
 

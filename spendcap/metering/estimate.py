@@ -1,48 +1,42 @@
-"""A cautious guess at a request's input tokens, made without any provider's tokenizer."""
+"""Cautious guesses at tokens, made without any provider's tokenizer."""
 
-from collections.abc import Iterator
+import re
 from typing import Any
 
-from spendcap.metering import Json
-
-# No token is shorter than a byte, so text counts a token for each. These cover what is not text.
+# No token is shorter than a byte, so a hold counts a token for each. These cover what is not text.
 FRAMING_TOKENS = 4  # around each value, for roles and separators
 TOOLS_TOKENS = 1_000  # the provider's own instructions on how to call tools
-ATTACHMENT_TOKENS = 5_000  # an image, or anything that the request only points to
+ATTACHMENT_TOKENS = 5_000  # an image, or a file that the request only points to
 DOCUMENT_CHARACTERS_PER_TOKEN = 10  # of an inline document's base64, besides
 
-_IMAGES = ("image", "image_url", "input_image", "computer_screenshot")
-_DOCUMENTS = ("document", "file", "input_file", "item_reference")
-_STORED_CONTEXT = ("previous_response_id", "conversation", "prompt")
+# For what is booked when a reply does not say. English takes about four bytes a token.
+LIKELY_BYTES_PER_TOKEN = 3
+TOKENS_PER_SECOND = 100  # how fast a model may reason unseen
 
-
-def prompt_tokens(body: Json) -> int:
-    stored = sum(bool(body.get(name)) for name in _STORED_CONTEXT)
-    tools = bool(body.get("tools") or body.get("functions"))
-    return text_tokens(body) + stored * ATTACHMENT_TOKENS + tools * TOOLS_TOKENS
+_OUTPUT = re.compile(
+    rb'"(?:content|text|delta|thinking|reasoning|reasoning_content|refusal|arguments|partial_json'
+    rb'|input|transcript|name)": ?"((?:[^"\\]++|\\.)++)"'
+)
 
 
 def text_tokens(value: Any) -> int:
-    return sum(_parts(value))
-
-
-def _parts(value: Any) -> Iterator[int]:
-    waiting = [value]
+    """The most tokens that a JSON value can come to."""
+    total, waiting = 0, [value]
     while waiting:
-        match value := waiting.pop():
-            case str():
-                yield len(value.encode(errors="replace")) + FRAMING_TOKENS
-            case list():
-                yield FRAMING_TOKENS
-                waiting += value
-            case {"type": kind} if kind in _IMAGES:
-                yield ATTACHMENT_TOKENS
-            case {"type": "document", "source": {"type": "text" | "content"} as source}:
-                waiting.append(source)
-            case {"type": kind} if kind in _DOCUMENTS:
-                yield ATTACHMENT_TOKENS + len(str(value)) // DOCUMENT_CHARACTERS_PER_TOKEN
-            case dict():
-                yield FRAMING_TOKENS
-                waiting += [*value, *value.values()]
-            case _:
-                yield len(str(value))
+        value = waiting.pop()
+        total += FRAMING_TOKENS
+        if isinstance(value, str):
+            total += len(value) if value.isascii() else len(value.encode(errors="replace"))
+        elif isinstance(value, list):
+            waiting += value
+        elif isinstance(value, dict):
+            waiting += value
+            waiting += value.values()
+        else:
+            total += len(str(value)) - FRAMING_TOKENS
+    return total
+
+
+def output_tokens(reply: bytes | bytearray) -> int:
+    """About how many tokens the model wrote in this part of a reply. It parses no JSON."""
+    return sum(len(text) // LIKELY_BYTES_PER_TOKEN or 1 for text in _OUTPUT.findall(reply))

@@ -9,7 +9,8 @@ import genai_prices
 import httpx2
 from genai_prices.data_snapshot import get_snapshot
 
-from spendcap.metering import Json, estimate
+from spendcap.metering import Json
+from spendcap.metering import old_estimate as estimate
 from spendcap.rules import judge_tokens
 from spendcap.rules.prices import listed_price
 

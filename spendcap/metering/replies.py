@@ -1,21 +1,43 @@
 """Reads the usage out of a reply while it passes through to the caller."""
 
-import json
+import binascii
 import re
-from typing import Any
+import struct
 
-from spendcap.metering.protocols import Protocol, Reading
+from spendcap.metering import Json, as_object, as_objects, as_text, estimate
+from spendcap.metering.content import parse, write
+from spendcap.metering.formats.base import Format, Headers, Reading
+from spendcap.metering.hosts import COST_FIELDS
 
 MAX_KEPT_BYTES = 256 * 2**20
 
-_EVENT_END = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+_REQUEST_IDS = ("x-request-id", "request-id", "x-amzn-requestid", "apim-request-id")
+_EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"\r\r")
+_EVENT_END = re.compile(b"(%s)" % b"|".join(_EVENT_ENDS))
+# Inside a JSON string the quotes would be escaped, so this cannot match an answer's text.
+_NULL_USAGE = re.compile(rb', ?"usage": ?null|"usage": ?null, ?')
+_PRELUDE = struct.Struct(">III")  # of a frame: its length, its headers' length, a checksum
+_FAILURE = re.compile(rb":message-type\x07\x00.(?:exception|error)", re.DOTALL)
 
 
 class Reply:
     """A reply that is passed on unread. Its children read one that can state a usage."""
 
-    def __init__(self) -> None:
+    streamed = False
+
+    def __init__(self, request: Format, *, hide_usage: bool, hide_cost: bool) -> None:
         self.reading = Reading()
+        self.request_id: str | None = None
+        self.ended = False
+        self._request = request
+        self._hide_usage = hide_usage
+        self._hide_cost = hide_cost
+        self._kept = bytearray()
+
+    @property
+    def final(self) -> bool:
+        """Whether the cost is known. Settle then, before the last bytes are passed on."""
+        return self.reading.final or self.ended
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the provider's next bytes, and return the caller's."""
@@ -23,67 +45,185 @@ class Reply:
 
     def end(self) -> bytes:
         """The provider has sent everything. Return what is still owed to the caller."""
+        self.ended = True
         return b""
+
+    def output_tokens(self) -> int:
+        """About how much the model was seen to write."""
+        return 0
+
+    def catch_up(self) -> None:
+        """Read whatever was put off."""
 
 
 class JsonReply(Reply):
-    def __init__(self) -> None:
-        super().__init__()
-        self._kept = bytearray()
-
     def feed(self, chunk: bytes) -> bytes:
         if len(self._kept) < MAX_KEPT_BYTES:
             self._kept += chunk
-        return chunk
+        return b"" if self._hide_cost else chunk
 
     def end(self) -> bytes:
-        self.reading.take(_parse(self._kept))
-        self.reading.final = True
-        self._kept.clear()
-        return b""
+        replies = as_objects(whole := parse(self._kept))  # Gemini can stream as one long list.
+        for reply in replies:
+            self._request.read_reply(reply, self.reading)
+        self.ended = self.reading.whole = True
+        if not self._hide_cost:
+            return b""
+        hidden = [reply for reply in replies if _drop_cost(reply)]
+        return write(whole) if hidden else bytes(self._kept)
+
+    def output_tokens(self) -> int:
+        return estimate.output_tokens(self._kept)
 
 
-class EventReply(Reply):
+class _Stream(Reply):
+    streamed = True
+    _started = False
+    _seen = 0
+
+    def output_tokens(self) -> int:
+        return self._seen
+
+    def _read(self, event: Json, raw: bytes) -> None:
+        self._started = True
+        if not self.reading.final:
+            self._request.read_event(event, self.reading)
+        if "response" not in event and not event.get("error"):  # These echo the request.
+            self._seen += estimate.output_tokens(raw)
+
+
+class EventReply(_Stream):
     """Server-sent events. Each is passed on with the chunk that brings its last byte."""
 
-    def __init__(self, protocol: Protocol, *, hide_usage: bool) -> None:
-        super().__init__()
-        self._protocol = protocol
-        self._hide_usage = hide_usage
-        self._kept = bytearray()
+    _unread = b""  # the latest events, if they were not parsed
 
     def feed(self, chunk: bytes) -> bytes:
+        if not self._kept and chunk.endswith(_EVENT_ENDS):  # The usual case, with no copying.
+            return self._events(chunk)
         searched = max(len(self._kept) - 3, 0)  # An event's end may straddle two chunks.
         self._kept += chunk
-        ends = [found.end() for found in _EVENT_END.finditer(self._kept, searched)]
+        whole = max((end.end() for end in _EVENT_END.finditer(self._kept, searched)), default=0)
         if len(self._kept) > MAX_KEPT_BYTES:
-            ends.append(len(self._kept))
-        events = [bytes(self._kept[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
-        del self._kept[: max(ends, default=0)]
-        return b"".join(map(self._read, events))
+            whole = len(self._kept)
+        events = bytes(self._kept[:whole])
+        del self._kept[:whole]
+        return self._events(events) if events else b""
 
     def end(self) -> bytes:
-        return self._read(bytes(self._kept))
+        self.ended = True
+        return self._events(bytes(self._kept)) if self._kept else b""
 
-    def _read(self, raw: bytes) -> bytes:
-        data = b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:"))
+    def catch_up(self) -> None:
+        """Gemini has its usage so far in every event, of which only the latest matters."""
+        unread, self._unread = self._unread, b""
+        if b'"usageMetadata"' in unread:
+            for raw in _split(unread):
+                self._request.read_event(as_object(parse(_data(raw))), self.reading)
+
+    def _events(self, events: bytes) -> bytes:
+        if self._is_dull(events):
+            return self._pass(events)
+        return b"".join(map(self._event, _split(events)))
+
+    def _is_dull(self, events: bytes) -> bool:
+        echo = b'"response.in_progress"' in events
+        return self._started and not echo and not self._request.telling.search(events)
+
+    def _pass(self, events: bytes) -> bytes:
+        self._seen += estimate.output_tokens(events)
+        self._unread = events
+        return self._without_null(events)
+
+    def _event(self, raw: bytes) -> bytes:
+        if self._is_dull(raw):
+            return self._pass(raw)
+        data = _data(raw)
         if data.strip() == b"[DONE]":
-            self.reading.final = True
-        if not isinstance(event := _parse(data), dict):
+            self.reading.whole = self.reading.final = True
+        if not isinstance(event := parse(data), dict):
             return raw
-        if not self.reading.final:
-            self._protocol.read_event(event, self.reading)
-        if not self._hide_usage or "usage" not in event:
-            return raw
+        self._unread = b""
+        self._read(event, raw)
         # Asking for usage adds a last chunk with no choices, and a null to all the others.
-        if event["usage"] is None:
-            del event["usage"]
-            return b"data: %s\n\n" % json.dumps(event, separators=(",", ":")).encode()
-        return raw if event.get("choices") or event.get("error") else b""
+        added = event.get("usage") and not event.get("choices") and not event.get("error")
+        if self._hide_usage and added:
+            return b""
+        if self._hide_cost and _drop_cost(event):
+            rest = [line for line in raw.splitlines() if line and not line.startswith(b"data:")]
+            return b"\n".join([*rest, b"data: " + write(event), b"\n"])
+        return self._without_null(raw)
+
+    def _without_null(self, events: bytes) -> bytes:
+        return _NULL_USAGE.sub(b"", events) if self._hide_usage else events
 
 
-def _parse(data: bytes | bytearray) -> Any:
-    try:
-        return json.loads(data)
-    except (ValueError, RecursionError):
-        return None
+class FrameReply(_Stream):
+    """Amazon's binary event stream. It is passed on as it comes; the SDK checks its checksums."""
+
+    _lost = False
+
+    def feed(self, chunk: bytes) -> bytes:
+        kept, start = self._kept, 0
+        if not self._lost:
+            kept += chunk
+        while not self._lost and len(kept) - start >= _PRELUDE.size:
+            length, headers_length, _ = _PRELUDE.unpack_from(kept, start)
+            self._lost = not _PRELUDE.size + headers_length + 4 <= length <= MAX_KEPT_BYTES
+            if self._lost or len(kept) - start < length:
+                break
+            frame = bytes(kept[start + _PRELUDE.size : start + length - 4])
+            self._frame(frame[:headers_length], frame[headers_length:])
+            start += length
+        del kept[:start]
+        return chunk
+
+    def _frame(self, headers: bytes, payload: bytes) -> None:
+        if _FAILURE.search(headers):
+            self.reading.error = True
+            return
+        if b"\x00\x05chunk" in headers:  # `invoke` wraps the model's own event, in base64.
+            try:
+                payload = binascii.a2b_base64(as_text(as_object(parse(payload)).get("bytes")))
+            except ValueError:
+                return
+        if self._request.telling.search(payload):
+            self._read(as_object(parse(payload)), payload)
+        else:
+            self._seen += estimate.output_tokens(payload)
+
+
+def reply_for(
+    request: Format, status: int, headers: Headers, *, hide_usage: bool, hide_cost: bool
+) -> Reply:
+    content_type, failed = headers.get("content-type", ""), not 200 <= status < 300
+    asked_to_stream = request.body.get("stream") and "json" not in content_type
+    kind: type[Reply] = JsonReply
+    if failed or content_type.startswith(("audio/", "application/octet-stream")):
+        kind = EventReply if asked_to_stream and not failed else Reply
+    elif "amazon.eventstream" in content_type:
+        kind = FrameReply
+    elif "text/event-stream" in content_type or asked_to_stream:
+        kind = EventReply
+    reply = kind(request, hide_usage=hide_usage, hide_cost=hide_cost)
+    reply.request_id = next(filter(None, map(headers.get, _REQUEST_IDS)), None)
+    if failed:
+        reply.reading.error = reply.reading.final = True
+    else:
+        request.read_headers(headers, reply.reading)
+    return reply
+
+
+def _split(events: bytes) -> list[bytes]:
+    pieces = [*_EVENT_END.split(events), b""]
+    return [event + end for event, end in zip(pieces[::2], pieces[1::2], strict=True)]
+
+
+def _data(event: bytes) -> bytes:
+    return b"\n".join(line[5:] for line in event.splitlines() if line.startswith(b"data:"))
+
+
+def _drop_cost(reply: Json) -> bool:
+    """True if it had one."""
+    holders = (reply, as_object(reply.get("response")), as_object(reply.get("message")))
+    usages = [as_object(holder.get("usage")) for holder in holders]
+    return bool([usage.pop(name) for usage in usages for name in COST_FIELDS if name in usage])

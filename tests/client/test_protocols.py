@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from spendcap.metering import estimate
+from spendcap.metering import old_estimate as estimate
+from spendcap.metering.old_replies import EventReply
 from spendcap.metering.protocols import Chat, is_free, provider_of
-from spendcap.metering.replies import EventReply
 from tests.client.providers import CLAUDE, EMBEDDER, GPT, HELLO, chat
 
 

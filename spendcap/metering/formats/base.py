@@ -1,0 +1,176 @@
+"""What every format answers, and the answers that most share."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+from spendcap.metering import Json, as_count, as_object, estimate, hosts
+from spendcap.metering.needs import Needs
+from spendcap.metering.usage import Usage, extract, price_context
+
+Headers = Mapping[str, str]  # looked up by lower-case names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    url: str  # without its query
+    headers: Headers
+    body: Json
+    files: list[bytes]
+    path_model: str | None  # the model or deployment that the URL names
+    provider: str | None  # whose prices apply, if the user said
+    strict: bool
+
+
+@dataclass
+class Reading:
+    """What a reply has said of its cost so far."""
+
+    id: Any = None
+    model: Any = None
+    tier: Any = None
+    usage: Json = field(default_factory=dict)
+    fees: Counter[str] = field(default_factory=Counter)  # uses of tools that `usage` leaves out
+    notes: Json = field(default_factory=dict)  # whatever else its format needs to remember
+    error: bool = False
+    whole: bool = False  # `usage` covers all the output
+    final: bool = False  # nothing that follows can change the cost
+
+    def take(self, reply: Json) -> None:
+        """Read the fields that OpenAI's formats and Anthropic's have in common."""
+        self.id = self.id or reply.get("id")
+        self.model = reply.get("model") or self.model
+        self.tier = reply.get("service_tier") or self.tier
+        self.error |= bool(reply.get("error")) or reply.get("type") == "error"
+        # Streamed counts are totals so far, and a null leaves the earlier one standing.
+        usage = as_object(reply.get("usage"))
+        self.usage |= {name: value for name, value in usage.items() if value is not None}
+
+
+class Format:
+    """One request in one API's format."""
+
+    maker: ClassVar[str]  # as genai-prices names it, and its flavor
+    flavor: ClassVar[str] = "default"
+    limit_fields: ClassVar[tuple[str, ...]] = ()  # the first is used if the request has none
+    audio_tokens_per_second: ClassVar[int] = 32
+    # Of a stream, only the first event, the last, and those that match this are parsed.
+    telling: ClassVar[re.Pattern[bytes]] = re.compile(rb'"usage": ?\{|"error"(?!: ?null)')
+    # What a hostile caller may send: any other field could raise the cost unseen.
+    fields: ClassVar[frozenset[str]] = frozenset()
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.body = request.body
+        self.host = hosts.host_of(request.url, request.provider)
+
+    # The request
+
+    @cached_property
+    def model(self) -> str | None:
+        return self.request.path_model or str(self.body.get("model") or "") or None
+
+    @cached_property
+    def provider(self) -> str | None:
+        request = self.request
+        return request.provider or hosts.provider_of(request.url, self.model or "", self.maker)
+
+    @cached_property
+    def listing(self) -> hosts.Listing:
+        return hosts.listing(self.model or "", self.provider)
+
+    def text_tokens(self) -> int:
+        """The most that the body can come to, if all of it is text."""
+        tools = any(self.body.get(name) for name in ("tools", "functions", "toolConfig"))
+        return estimate.text_tokens(self.body) + tools * estimate.TOOLS_TOKENS
+
+    def image_tokens(self) -> int:
+        return estimate.ATTACHMENT_TOKENS
+
+    def survey(self, needs: Needs) -> None:
+        """Note the request's attachments, tools and tier."""
+
+    def unknown_fields(self) -> set[str]:
+        return {name for name, value in self.body.items() if value is not None} - self.fields
+
+    def unlimited_output_tokens(self) -> int:
+        """What to hold for the output of a request that has no such thing as a limit."""
+        return 0
+
+    def output_limit(self) -> int | None:
+        """A negative limit is how some servers are told that there is none."""
+        limits = (self.limits().get(name) for name in self.limit_fields)
+        return max((n for n in limits if type(n) is int and n >= 0), default=None)
+
+    def lowest_limit(self) -> int:
+        """The lowest output limit that the provider accepts for this request."""
+        return 1
+
+    def answers(self) -> int:
+        """How many times the output limit may be used."""
+        return 1
+
+    def limits(self, *, create: bool = False) -> Json:
+        """The object that has the limit's field."""
+        return self.body
+
+    def fields_to_limit(self) -> list[str]:
+        named = [name for name in self.limit_fields if self.limits().get(name) is not None]
+        return named or [self.limit_fields[0]]
+
+    def set_output_limit(self, limit: int) -> bool:
+        """True if that changed the body."""
+        limits, new = self.limits(create=True), dict.fromkeys(self.fields_to_limit(), limit)
+        changed = not new.items() <= limits.items()
+        limits.update(new)
+        return changed
+
+    def ask_for_usage(self) -> bool:
+        """Change the body so that the reply states its usage. True if that was needed."""
+        return False
+
+    def stop_asking_for_usage(self) -> None:
+        """Undo `ask_for_usage`."""
+
+    # The reply
+
+    def read_headers(self, headers: Headers, reading: Reading) -> None:
+        pass
+
+    def read_reply(self, reply: Json, reading: Reading) -> None:
+        reading.take(reply)
+
+    def read_event(self, event: Json, reading: Reading) -> None:
+        self.read_reply(event, reading)
+        reading.whole = reading.final = bool(reading.usage)
+
+    def counts(self, usage: Json) -> Counter[str]:
+        """Raises `ValueError` if the usage makes no sense."""
+        return extract(usage, self.maker, self.flavor)
+
+    def used(self, reading: Reading) -> list[Usage | None]:
+        """What the model asked for used, and then each of `Needs.others`: None for nothing."""
+        counts = self.counts(reading.usage)
+        counts.update(reading.fees)
+        context = price_context(service_tier=reading.tier)
+        return [Usage(counts, reading.model, context, hosts.stated_cost(reading.usage))]
+
+    # An error of spendcap's own
+
+    @staticmethod
+    def error(status: int, message: str, more: Json) -> Json:
+        """The body from which this API's SDKs read an error. `more` has at least a `type`."""
+        return {"error": {"message": message, "param": None, **more}}
+
+
+def copies(needs: Needs, body: Json, name: str) -> None:
+    """Servers may read "2" or 2.0 as a number of answers, where `as_count` sees none."""
+    if body.get(name) is not None and not as_count(body[name]):
+        needs.unbounded = f"`{name}` that is not a whole number"
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())

@@ -1,0 +1,168 @@
+"""Anthropic's messages, on its own host, on Vertex and on Bedrock."""
+
+import re
+from collections import Counter
+
+from spendcap.metering import Json, as_count, as_object, as_objects, as_text, hosts
+from spendcap.metering.formats.base import Format, Reading, Request, names
+from spendcap.metering.needs import LOOKUP_TOKENS, LOOKUPS, Needs
+from spendcap.metering.usage import Usage, price_context
+from spendcap.rules.prices import model_name
+
+_CALLERS_TOOLS = re.compile(r"(custom|(bash|text_editor|memory|computer|\w+_toolset|wait)_\d+)$")
+_BUILT_IN_TOOL_TOKENS = 5_000  # the definition that the provider adds for one of those
+_ADVICE_TOKENS = 4_096
+_ORDINARY_PLACES = (None, "global", "not_available")
+
+
+class Messages(Format):
+    maker = "anthropic"
+    limit_fields = ("max_tokens",)
+    telling = re.compile(rb'"message_(?:start|delta|stop)"|"error"(?!: ?null)')
+    fields = names(
+        "model messages max_tokens system stream temperature top_k top_p stop_sequences metadata"
+        " thinking tools tool_choice output_config output_format cache_control service_tier speed"
+        " context_management thread fallbacks anthropic_version anthropic_beta"
+    )
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._others: list[tuple[str, str | None]] = []  # what each is for, and its model
+        self._rounds = 1
+
+    def survey(self, needs: Needs) -> None:
+        body = self.body
+        needs.context = price_context(speed=body.get("speed"))
+        needs.cache(body.get("cache_control"))
+        _survey_blocks([*as_objects(body.get("messages")), *as_objects(body.get("system"))], needs)
+        if previous := as_object(body.get("thread")).get("previous_message_id"):
+            needs.previous_responses.append(str(previous))
+            needs.stored_context()
+        if body.get("container"):
+            needs.stored = "`container`"
+        if body.get("inference_geo") not in _ORDINARY_PLACES:
+            needs.uncertain = "`inference_geo`"
+        for _ in as_objects(body.get("mcp_servers")):
+            needs.lookup()
+            needs.unbounded = "`mcp_servers`"
+        edits = as_objects(as_object(body.get("context_management")).get("edits"))
+        if body.get("compaction") or any("compact" in as_text(e.get("type")) for e in edits):
+            needs.unbounded = "compaction"
+        for tool in as_objects(body.get("tools")):
+            self._survey_tool(tool, needs)
+        if self.request.strict:
+            self._rounds += needs.lookups
+        self._survey_fallbacks(needs)
+
+    def _survey_tool(self, tool: Json, needs: Needs) -> None:
+        needs.cache(tool.get("cache_control"))
+        kind = str(tool.get("type") or "custom")
+        what = f"the {kind} tool"
+        if _CALLERS_TOOLS.match(kind):
+            needs.attached += _BUILT_IN_TOOL_TOKENS * (kind != "custom")
+        elif kind.startswith(("web_search_", "web_fetch_")):
+            if self.request.strict:
+                tool["max_uses"] = as_count(tool.get("max_uses")) or LOOKUPS
+            needs.lookup(tool.get("max_uses"), fee="web_searches" if "search" in kind else None)
+        elif kind.startswith("code_execution"):
+            needs.uncounted = f"{what}, whose container is billed by time"
+        elif kind.startswith("advisor_"):
+            needs.unbounded = what
+            needs.lookup(1)
+            hold = Counter(
+                input_tokens=self.text_tokens() - needs.encoded + needs.attached + LOOKUP_TOKENS,
+                output_tokens=as_count(tool.get("max_tokens")) or _ADVICE_TOKENS,
+            )
+            self._add_other("advisor", Usage(hold, as_text(tool.get("model"))), needs)
+        else:
+            needs.unbounded = what
+            if not kind.startswith(("tool_search_", "mcp_toolset")):
+                needs.uncertain = what
+
+    def _survey_fallbacks(self, needs: Needs) -> None:
+        """Each fallback may run the whole request again. Counts left out are the first model's."""
+        fallbacks = self.body.get("fallbacks")
+        if fallbacks and not isinstance(fallbacks, list):  # "default": the provider picks one
+            needs.unbounded = "`fallbacks` that names no model"
+            self._add_other("fallback", Usage(), needs)
+        for fallback in as_objects(fallbacks):
+            context = price_context(speed=fallback.get("speed", self.body.get("speed")))
+            hold = Usage(model=as_text(fallback.get("model")), context=context)
+            if limit := as_count(fallback.get("max_tokens")):
+                hold.counts["output_tokens"] = limit * self._rounds
+            elif fallback.get("max_tokens") is not None:
+                needs.unbounded = "`max_tokens` that is not a whole number"
+            if needs.open_ended or needs.lookups:  # Its context window may be the larger.
+                needs.unbounded = "`fallbacks` beside a document, a thread or a hosted tool"
+            self._add_other("fallback", hold, needs)
+
+    def _add_other(self, purpose: str, hold: Usage, needs: Needs) -> None:
+        needs.others.append(hold)
+        self._others.append((purpose, hold.model and model_name(hold.model)))
+
+    def answers(self) -> int:
+        return self._rounds
+
+    def lowest_limit(self) -> int:
+        return as_count(as_object(self.body.get("thinking")).get("budget_tokens")) + 1
+
+    def read_event(self, event: Json, reading: Reading) -> None:
+        reading.take(as_object(event.get("message")) or event)
+        reading.whole |= event.get("type") == "message_delta" and bool(event.get("usage"))
+        reading.final = event.get("type") == "message_stop"
+
+    def used(self, reading: Reading) -> list[Usage | None]:
+        usage = reading.usage
+        steps = as_objects(usage.get("iterations"))
+        answers = [step for step in steps if step.get("type") in ("message", "fallback_message")]
+        used: dict[int, Usage] = {0: Usage(Counter(input_tokens=0, output_tokens=0))}
+        totals = self.counts(usage)
+        # The totals are those of the model that answered, without its compactions.
+        if any(self._place(step) for step in answers):
+            totals = Counter(web_searches=totals["web_searches"])
+            last = self._place(answers[-1])
+        else:
+            steps = [step for step in steps if step not in answers]
+            used[last := 0].model = reading.model
+        used.setdefault(last, Usage()).counts.update(totals)
+        for step in steps:
+            part = used.setdefault(self._place(step), Usage())
+            part.counts.update(self.counts(step))
+            named = step.get("model") or part.model
+            part.estimated |= model_name(part.model or named or "") != model_name(named or "")
+            part.model = part.model or named
+        used[last].context = price_context(
+            service_tier=usage.get("service_tier"), speed=usage.get("speed")
+        )
+        used[last].estimated |= usage.get("inference_geo") not in _ORDINARY_PLACES
+        used[last].usd = hosts.stated_cost(usage)
+        return [used.get(place) for place in range(1 + len(self._others))]
+
+    def _place(self, step: Json) -> int:
+        """Whose claim a step of `usage.iterations` belongs on. 0 is the model asked for."""
+        purpose = "advisor" if step.get("type") == "advisor_message" else "fallback"
+        model = model_name(as_text(step.get("model")) or self.model or "")
+        first = step.get("type") not in ("advisor_message", "fallback_message")
+        if first and model == model_name(self.model or ""):
+            return 0
+        places = [n for n, other in enumerate(self._others, 1) if other[0] == purpose]
+        named = [n for n in places if self._others[n - 1][1] == model]
+        return (named or places or [0])[0]
+
+    @staticmethod
+    def error(status: int, message: str, more: Json) -> Json:
+        return {"type": "error", "error": {"message": message, **more}}
+
+
+def _survey_blocks(blocks: list[Json], needs: Needs) -> None:
+    """Attachments are in `content` and nowhere else. A `tool_use`'s `input`, for one, is text."""
+    while blocks:
+        block = blocks.pop()
+        needs.cache(block.get("cache_control"))
+        source = as_object(block.get("source"))
+        blocks += as_objects(block.get("content")) + as_objects(source.get("content"))
+        data = source.get("data") if source.get("type") == "base64" else None
+        if block.get("type") == "image":
+            needs.image(data)
+        elif block.get("type") == "document" and source.get("type") not in ("text", "content"):
+            needs.document(data, source.get("media_type"))

@@ -1,0 +1,164 @@
+"""OpenAI's responses, and their compaction."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import ClassVar
+
+from spendcap.metering import Json, as_count, as_object, as_objects, as_text
+from spendcap.metering.formats.base import Reading, names
+from spendcap.metering.formats.media import IMAGE_MODEL, image_counts, image_hold
+from spendcap.metering.formats.openai import SHARED_FIELDS, OpenAI, url_of
+from spendcap.metering.needs import LOOKUPS, Needs
+from spendcap.metering.usage import Usage, price_context
+
+_CALLERS_TOOLS = names(
+    "function custom namespace computer computer_use_preview local_shell apply_patch"
+)
+# Items that the provider reads from the request, though they may carry the id that it gave them.
+_SELF_CONTAINED = ("content", "arguments", "input", "output", "encrypted_content", "call_id")
+_ENDS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(OpenAI):
+    flavor = "responses"
+    host_flavors = ("responses",)
+    limit_fields: ClassVar[tuple[str, ...]] = ("max_output_tokens",)
+    telling = re.compile(rb'"response\.(?:completed|incomplete|failed)"|"error"(?!: ?null)')
+    fields = SHARED_FIELDS | names(
+        "input instructions include max_output_tokens max_tool_calls previous_response_id text"
+        " truncation background"
+    )
+
+    def survey(self, needs: Needs) -> None:
+        body = self.body
+        needs.context = price_context(service_tier=body.get("service_tier"))
+        if body.get("background"):
+            needs.uncounted = "`background`"
+        if previous := body.get("previous_response_id"):
+            needs.previous_responses.append(str(previous))
+            needs.stored_context()
+        for name in ("conversation", "prompt"):
+            if body.get(name):
+                needs.stored = f"`{name}`"
+                needs.stored_context()
+        for item in as_objects(body.get("input")):
+            _survey_item(item, needs)
+        for tool in self._tools():
+            self._survey_tool(tool, needs)
+        if needs.lookups and self.request.strict:
+            body["max_tool_calls"] = as_count(body.get("max_tool_calls")) or LOOKUPS
+            if self.provider not in ("openai", "azure"):
+                needs.unbounded = "a hosted tool, on a host that may ignore `max_tool_calls`"
+
+    def _tools(self) -> Iterator[Json]:
+        """Tools may also come in the input, as `additional_tools`, and inside a namespace."""
+        waiting = [self.body, *as_objects(self.body.get("input"))]
+        while waiting:
+            holder = waiting.pop()
+            if holder.get("type") != "mcp_list_tools":
+                tools = as_objects(holder.get("tools"))
+                waiting += tools
+                yield from tools
+
+    def _survey_tool(self, tool: Json, needs: Needs) -> None:
+        kind, limit = as_text(tool.get("type")), self.body.get("max_tool_calls")
+        what = f"the {kind} tool"
+        local = as_object(tool.get("environment")).get("type", "local") == "local"
+        if kind in _CALLERS_TOOLS or (kind == "shell" and local):
+            return
+        if kind.startswith("web_search"):
+            needs.lookup(limit, fee="web_searches")
+        elif kind == "file_search":
+            needs.lookup(limit, fee="storage_searches")
+        elif kind == "image_generation":
+            needs.unbounded = what
+            if not needs.others:
+                model = as_text(tool.get("model")) or IMAGE_MODEL
+                needs.others.append(Usage(image_hold(tool, 1), model))
+        elif kind in ("code_interpreter", "shell"):
+            needs.uncounted = f"{what}, whose container is billed by time"
+        elif kind == "tool_search":
+            if tool.get("execution") != "client":
+                needs.unbounded = what
+        else:
+            needs.lookup(limit)
+            needs.unbounded = what
+            if kind != "mcp":
+                needs.uncertain = what
+
+    def lowest_limit(self) -> int:
+        return 16
+
+    def read_reply(self, reply: Json, reading: Reading) -> None:
+        reading.take(reply)
+        items = [item for item in as_objects(reply.get("output")) if item.get("status") != "failed"]
+        calls = Counter(as_text(item.get("type")) for item in items)
+        # Opening a page, or looking in one, is a `web_search_call` too, but is not billed.
+        searches = sum(
+            as_object(item.get("action")).get("type", "search") == "search"
+            for item in items
+            if item.get("type") == "web_search_call"
+        )
+        tools = as_object(reply.get("tool_usage"))
+        billed = as_count(as_object(tools.get("web_search")).get("num_requests"))
+        reading.fees = Counter(storage_searches=calls["file_search_call"])
+        reading.fees["web_searches"] = billed or searches
+        reading.notes = {"images": calls["image_generation_call"], "drawn": tools.get("image_gen")}
+
+    def read_event(self, event: Json, reading: Reading) -> None:
+        if event.get("type") in _ENDS:
+            self.read_reply(as_object(event.get("response")), reading)
+            reading.error |= event["type"] == "response.failed"
+            reading.whole = reading.final = True
+        else:
+            reading.id = reading.id or as_object(event.get("response")).get("id")
+            reading.error |= event.get("type") == "error" or bool(event.get("error"))
+
+    def counts(self, usage: Json) -> Counter[str]:
+        counts = super().counts(usage)
+        counts["output_tokens"] += 0
+        return counts
+
+    def used(self, reading: Reading) -> list[Usage | None]:
+        used = super().used(reading)
+        drawn, images = as_object(reading.notes.get("drawn")), reading.notes.get("images", 0)
+        if drawn.get("output_tokens"):
+            used.append(Usage(image_counts(drawn)))
+        elif images:
+            tool = next((t for t in self._tools() if t.get("type") == "image_generation"), {})
+            used.append(Usage(image_hold(tool, images), estimated=True))
+        return used
+
+
+class Compaction(Responses):
+    """It takes no limit: the summary is as long as the model makes it."""
+
+    limit_fields = ()
+
+    def survey(self, needs: Needs) -> None:
+        super().survey(needs)
+        needs.unbounded = "compaction"
+
+    def unlimited_output_tokens(self) -> int:
+        return 8_192
+
+
+def _survey_item(item: Json, needs: Needs) -> None:
+    if item.get("id") and not any(item.get(name) for name in _SELF_CONTAINED):
+        needs.stored = "an item by its `id`"
+        if item.get("type", "item_reference") == "item_reference":
+            needs.document(None)
+    if item.get("type") == "image_generation_call":
+        needs.image(item.get("result"))
+    for part in as_objects(item.get("content")) + as_objects(item.get("output")):
+        match part.get("type"):
+            case "input_image" | "computer_screenshot":
+                needs.image(url_of(part.get("image_url")))
+            case "input_file":
+                needs.document(part.get("file_data"))
+            case "input_audio":
+                audio = as_object(part.get("input_audio"))
+                needs.audio(audio.get("data"), audio.get("format"))
+            case "input_video":
+                needs.video(url_of(part.get("video_url")))

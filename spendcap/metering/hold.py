@@ -1,0 +1,71 @@
+"""What to hold for a request, and which requests cannot be held for."""
+
+from collections import Counter
+
+from spendcap.errors import UnmeteredError
+from spendcap.metering.formats.base import Format
+from spendcap.metering.needs import LOOKUP_TOKENS, Needs
+from spendcap.metering.stored import stored_thing
+from spendcap.metering.usage import STANDARD, Usage
+
+_FEES = ("web_searches", "storage_searches")
+_CHEAPER_TIERS = ("flex",)  # Held at the ordinary rates, at which the provider may still answer.
+
+
+def refuse_if_unsafe(request: Format, needs: Needs) -> None:
+    """For a hostile caller, who must neither pass the hold nor reach another tenant's things."""
+    if stored := needs.stored or stored_thing(request.body):
+        raise UnmeteredError(f"names {stored}, which is stored at the provider. Send it inline")
+    if risk := needs.uncounted or needs.uncertain or needs.unbounded:
+        raise UnmeteredError(f"uses {risk}, whose cost has no bound. Leave it out")
+    if unknown := sorted(request.unknown_fields()):
+        raise UnmeteredError(f"has `{unknown[0][:80]}`, whose cost is unknown. Leave it out")
+    if (needs.open_ended or needs.lookups) and not request.listing.context_window:
+        raise UnmeteredError(
+            "has a document, recording, earlier response or hosted tool, which only the model's "
+            "context window bounds, and that is not listed. Send text instead"
+        )
+
+
+def input_tokens(request: Format, needs: Needs, text: int) -> int:
+    window = request.listing.context_window
+    if request.request.strict and window:
+        if needs.lookups:  # The prompt is read again after each, and may have filled the window.
+            return text + needs.attached + window * (needs.lookups + needs.open_ended)
+        if needs.open_ended:
+            return max(window, text)
+    added = needs.lookups * LOOKUP_TOKENS
+    return text + needs.attached + min(added, window or added)
+
+
+def hold(request: Format, needs: Needs, tokens: Counter[str], *, lenient: bool) -> Usage:
+    """The tokens, and the dearer things that they may be or bring.
+
+    The ledger refuses a fee or tier that it cannot price. `lenient` leaves those out.
+    """
+    listing, strict = request.listing, request.request.strict
+    lenient = lenient or (request.host.states_cost and not strict)
+    counts, inputs = tokens.copy(), tokens["input_tokens"]
+    plain = inputs  # not yet held as a dearer kind
+    for name, count in sorted(needs.details.items()):
+        if not name.endswith("_tokens"):
+            if not (lenient and name in _FEES and f"{name}_kcount" not in listing.rates):
+                counts[name] = count
+        elif count and name.replace("_tokens", "_mtok") in listing.rates:
+            counts[name] = plain if strict and needs.open_ended else min(count, plain)
+            plain -= counts[name]
+    if (kind := needs.output_detail) and kind.replace("_tokens", "_mtok") in listing.rates:
+        counts[kind] = tokens["output_tokens"]
+    # OpenAI's newer models write to the cache unasked, and charge for it.
+    unasked = strict and request.maker == "openai" and "cache_write_mtok" in listing.rates
+    if needs.cache_seconds or unasked:
+        counts["cache_write_tokens"] = plain
+        if needs.cache_seconds > 300 and "cache_write_1h_mtok" in listing.rates:
+            counts["cache_write_1h_tokens"] = plain
+    context = {
+        name: value
+        for name, value in needs.context.items()
+        if value not in (STANDARD[name], *_CHEAPER_TIERS)
+        and (not lenient or (name, value) in listing.variants)
+    }
+    return Usage(counts, request.model, context)

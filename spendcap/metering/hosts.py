@@ -1,0 +1,101 @@
+"""Whose prices apply to a request, what the list knows of its model, and hosts' habits."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import ROUND_UP, Decimal
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo
+
+from spendcap.metering import Json, as_object
+
+_OLLAMA_PORT = 11434
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str | None  # as genai-prices has it, or "ollama"
+
+    @property
+    def states_cost(self) -> bool:
+        """Its replies say what the call cost, tools included, so the list need not know them."""
+        return self.name in ("openrouter", "perplexity")
+
+    @property
+    def reads_only_max_tokens(self) -> bool:
+        return self.name in ("deepseek", "ollama")
+
+    @property
+    def streams_usage_unasked(self) -> bool:
+        return self.name == "mistral"
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the price list says of a model. The ledger does the pricing; this shapes the hold."""
+
+    listed: bool = False
+    context_window: int | None = None
+    rates: frozenset[str] = frozenset()  # such as "web_searches_kcount"
+    variants: frozenset[tuple[str, object]] = frozenset()  # such as ("service_tier", "flex")
+
+
+@lru_cache(maxsize=1024)
+def listed_host(url: str) -> str | None:
+    known = get_snapshot().providers
+    return next((each.id for each in known if re.match(each.api_pattern, url)), None)
+
+
+def host_of(url: str, provider: str | None) -> Host:
+    parts = urlsplit(url)
+    if parts.hostname == "ollama.com" or parts.netloc.endswith(f":{_OLLAMA_PORT}"):
+        return Host("ollama")
+    return Host(listed_host(url) or provider)
+
+
+def provider_of(url: str, model: str, maker: str) -> str | None:
+    """Whose prices apply: the host's, or behind a proxy the API's maker's, if it has the model.
+
+    None leaves it to the server, which goes by the model's name.
+    """
+    return listed_host(url) or (maker if listing(model, maker).listed else None)
+
+
+@lru_cache(maxsize=1024)
+def listing(model: str, provider: str | None) -> Listing:
+    try:
+        found: ModelInfo = get_snapshot().find_provider_model(model, None, provider, None)[1]
+    except LookupError:
+        return Listing()
+    rates = vars(found.get_prices(datetime.now(UTC)))
+    return Listing(
+        listed=True,
+        context_window=found.context_window,
+        rates=frozenset(name for name, rate in rates.items() if rate is not None),
+        variants=frozenset(
+            each for variant in found.price_variants or () for each in variant.when.items()
+        ),
+    )
+
+
+COST_FIELDS = ("cost", "cost_details", "cost_in_usd_ticks")
+
+
+def stated_cost(usage: Json) -> Decimal | None:
+    """The dollars that the host says the call cost."""
+    match usage:
+        case {"cost": int() | float() as cost}:  # OpenRouter
+            dollars = Decimal(str(cost))
+            if usage.get("is_byok"):  # Then `cost` is only its fee.
+                upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
+                dollars += Decimal(str(upstream or 0))
+        case {"cost": {"total_cost": int() | float() as cost}}:  # Perplexity
+            dollars = Decimal(str(cost))
+        case {"cost_in_usd_ticks": int(ticks)}:  # xAI
+            dollars = Decimal(ticks).scaleb(-10)
+        case _:
+            return None
+    return dollars.quantize(Decimal("1e-9"), ROUND_UP)

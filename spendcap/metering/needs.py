@@ -1,0 +1,131 @@
+"""What a request may use beyond its text and its output limit. Each format fills one in."""
+
+import binascii
+import io
+import wave
+from collections import Counter
+from dataclasses import dataclass, field
+from math import ceil
+from typing import Any
+
+from spendcap.metering import as_count, as_text
+from spendcap.metering.estimate import ATTACHMENT_TOKENS, DOCUMENT_CHARACTERS_PER_TOKEN
+from spendcap.metering.usage import Usage
+
+STORED_CONTEXT_TOKENS = 20_000  # an earlier conversation that the provider puts in front
+LOOKUPS = 5  # uses of a tool that the provider runs, if the request sets no limit
+LOOKUP_TOKENS = 10_000  # what each brings into the prompt
+LINKED_MEDIA_SECONDS = 300
+AUDIO_BYTES_PER_SECOND = 4_000  # compressed speech, at 32 kbit/s
+RAW_AUDIO_BYTES_PER_SECOND = 16_000  # 16 bits at 8 kHz
+VIDEO_BYTES_PER_SECOND = 20_000
+VIDEO_TOKENS_PER_SECOND = 300
+_WAV_HEADER_CHARACTERS = 4096
+
+
+@dataclass
+class Needs:
+    image_tokens: int  # for each
+    audio_tokens_per_second: int
+
+    encoded: int = 0  # characters of the body that are attachments, and so not text
+    attached: int = 0  # tokens for those, and for stored context
+    open_ended: bool = False  # only the model's context window bounds `attached`
+    lookups: int = 0  # times that the provider may run a tool and read the prompt again
+    details: Counter[str] = field(default_factory=Counter)
+    output_detail: str | None = None  # the dearer kind that all the output may be
+    cache_seconds: int = 0  # for how long the prompt may be written to the cache
+    context: dict[str, str] = field(default_factory=dict)
+    others: list[Usage] = field(default_factory=list)  # further models that may be billed
+    previous_responses: list[str] = field(default_factory=list)
+
+    # Each of these names a part of the request, for a message.
+    uncounted: str | None = None  # is billed in a way that no reply shows: refused
+    uncertain: str | None = None  # may cost more than the reply shows: booked as estimated
+    unbounded: str | None = None  # is counted, but no hold is sure to cover it
+    stored: str | None = None  # is kept at the provider, where all tenants share it
+
+    def image(self, source: Any) -> None:
+        """`source` is base64, a data URL, or anything that points elsewhere. So too below."""
+        self.encoded += len(_inline(source))
+        self.attached += self.image_tokens
+        self.details["input_image_tokens"] += self.image_tokens
+
+    def audio(self, source: Any, kind: Any = "") -> None:
+        data = _inline(source)
+        size = len(data) * 3 // 4
+        try:
+            start = binascii.a2b_base64(data[:_WAV_HEADER_CHARACTERS])
+        except ValueError:
+            start = b""
+        self.open_ended |= wav_bytes_per_second(start) is None
+        seconds = audio_seconds(start, size, as_text(kind)) if data else LINKED_MEDIA_SECONDS
+        self.encoded += len(data)
+        self.attached += seconds * self.audio_tokens_per_second
+        self.details["input_audio_tokens"] += seconds * self.audio_tokens_per_second
+
+    def video(self, source: Any) -> None:
+        data = _inline(source)
+        seconds = ceil(len(data) * 3 / 4 / VIDEO_BYTES_PER_SECOND) or LINKED_MEDIA_SECONDS
+        self.encoded += len(data)
+        self.attached += seconds * VIDEO_TOKENS_PER_SECOND
+        self.details["input_video_tokens"] += seconds * VIDEO_TOKENS_PER_SECOND
+        self.open_ended = True
+
+    def document(self, source: Any, kind: Any = "") -> None:
+        data = _inline(source)
+        if data and (as_text(kind).startswith("text/") or source.startswith("data:text/")):
+            return  # Its base64 is longer than its text, and is held as text.
+        self.encoded += len(data)
+        self.attached += ATTACHMENT_TOKENS + len(data) // DOCUMENT_CHARACTERS_PER_TOKEN
+        self.open_ended = True  # A small file can unpack to any number of pages.
+
+    def media(self, source: Any, media_type: Any) -> None:
+        match as_text(media_type).partition("/")[0]:
+            case "image":
+                self.image(source)
+            case "audio":
+                self.audio(source, media_type)
+            case "video":
+                self.video(source)
+            case _:
+                self.document(source, media_type)
+
+    def stored_context(self) -> None:
+        self.attached += STORED_CONTEXT_TOKENS
+        self.open_ended = True
+
+    def lookup(self, limit: Any = None, *, fee: str | None = None) -> None:
+        """A tool that the provider runs, at most `limit` times. `fee` is what it bills them as."""
+        uses = as_count(limit) or LOOKUPS
+        self.lookups += uses
+        if fee:
+            self.details[fee] += uses
+
+    def cache(self, control: Any) -> None:
+        if isinstance(control, dict):
+            seconds = 3600 if control.get("ttl") == "1h" else 300
+            self.cache_seconds = max(self.cache_seconds, seconds)
+
+
+def _inline(source: Any) -> str:
+    """The base64 in a source, if it has any."""
+    text = as_text(source)
+    if text.startswith("data:"):
+        return text.partition(",")[2]
+    return "" if ":" in text[:16] else text
+
+
+def wav_bytes_per_second(start: bytes) -> int | None:
+    try:
+        with wave.open(io.BytesIO(start)) as sound:
+            return sound.getframerate() * sound.getsampwidth() * sound.getnchannels() or None
+    except (wave.Error, EOFError, RuntimeError):  # The last is for a chunk of the wrong length.
+        return None
+
+
+def audio_seconds(start: bytes, size: int, kind: str = "") -> int:
+    """How long a recording is: by its header if it is a plain WAV, or else a cautious guess."""
+    raw = any(name in kind.lower() for name in ("wav", "pcm", "l16"))
+    guess = RAW_AUDIO_BYTES_PER_SECOND if raw else AUDIO_BYTES_PER_SECOND
+    return ceil(size / (wav_bytes_per_second(start) or guess))

@@ -1,0 +1,61 @@
+"""What one model is expected to use or has used, and the body that tells the ledger so."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from decimal import Decimal
+from math import ceil
+from typing import Any
+
+from genai_prices.data_snapshot import get_snapshot
+
+from spendcap.metering import Json
+
+_METERS = ("input_tokens", "output_tokens")
+_CACHE = ("cache_read_tokens", "cache_write_tokens")
+
+# What providers call their ordinary rates.
+_ORDINARY = ("auto", "default", "on_demand", "standard", "standard_only", "unspecified")
+STANDARD = {"service_tier": "default", "speed": "standard"}
+
+
+@dataclass
+class Usage:
+    counts: Counter[str] = field(default_factory=Counter)  # in genai-prices' words
+    model: Any = None
+    context: dict[str, str] = field(default_factory=dict)
+    usd: Decimal | None = None
+    estimated: bool = False
+
+    def body(self, provider: str | None) -> Json:
+        """As a claim or a settle says it."""
+        counts = self.counts
+        amounts: Json = {name: counts[name] for name in _METERS if name in counts}
+        if self.usd is not None:
+            amounts["usd"] = f"{self.usd:f}"
+        # Some hosts count a token as both written to the cache and read from it.
+        written = min(counts["cache_write_tokens"], counts["input_tokens"])
+        read = min(counts["cache_read_tokens"], counts["input_tokens"] - written)
+        fields = {
+            "amounts": amounts,
+            "model": self.model,
+            "provider": self.model and provider,
+            "cache_read_tokens": read,
+            "cache_write_tokens": written,
+            "details": {k: n for k, n in counts.items() if n and k not in _METERS + _CACHE},
+            "price_context": self.context,
+            "estimated": self.estimated,
+        }
+        return {name: value for name, value in fields.items() if value}
+
+
+def extract(usage: Json, provider: str, flavor: str) -> Counter[str]:
+    """A reply's usage as genai-prices reads it, with the cache in the input. Or `ValueError`."""
+    reader = get_snapshot().find_provider(None, provider, None)
+    _, found = reader.extract_usage({"usage": usage, "usageMetadata": usage}, api_flavor=flavor)
+    return Counter({name: ceil(count) for name, count in vars(found).items()})
+
+
+def price_context(**said: Any) -> dict[str, str]:
+    """The tier and speed that were named, with each word for the ordinary one made the same."""
+    named = {name: str(value).lower() for name, value in said.items() if value}
+    return {name: STANDARD[name] if value in _ORDINARY else value for name, value in named.items()}
