@@ -3,18 +3,17 @@
 from django.http import HttpResponse
 from rest_framework.request import Request
 
-from spendcap.api import answers, wire
+from spendcap.api import answers, operations, wire
 from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import Page, PageQuery, from_text, page
-from spendcap.errors import NotFoundError, SpendcapError
-from spendcap.ledger.requests import Reader, run_batch
-from spendcap.ledger.shared_commits import run_queued
+from spendcap.errors import NotFoundError
+from spendcap.ledger.shared_commits import run_shared
 from spendcap.reports import records
 from spendcap.reports.sums import with_labels
 from spendcap.rules import bodies
 from spendcap.rules.claims import State
 from spendcap.rules.fields import LabelSet
-from spendcap.rules.operations import Operation, with_model
+from spendcap.rules.operations import with_model
 from spendcap.rules.reading import read_claim_id
 
 
@@ -24,16 +23,18 @@ class ClaimsQuery(PageQuery, total=False):
     labels: LabelSet
 
 
-def _run(tenant: str, operation: Operation, status: int) -> HttpResponse:
-    done = run_queued(tenant, operation)
-    return wire.answer(records.claim(done.claim), status, replayed=done.replayed)
+def _run(view: Endpoint, action: str, name: str | None = None) -> HttpResponse:
+    """The front answers these requests itself, with the same functions."""
+    tenant = view.kwargs["tenant"]
+    asked = operations.read(view.caller, tenant, action, view.raw_body(), name)
+    return asked.answer(run_shared(tenant, asked.operations)).response()
 
 
 class Claims(Endpoint):
     @route("spend", {201: answers.Claim}, body=bodies.ClaimBody, idempotent=True)
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Hold amounts before spending them."""
-        return _run(tenant, Reader(tenant).claim(self.raw_body(), self.idempotency_key), 201)
+        return _run(self, "claim", self.idempotency_key)
 
     @route("read", {200: Page[answers.Claim]}, query=ClaimsQuery)
     def get(self, request: Request, tenant: str) -> HttpResponse:
@@ -59,45 +60,32 @@ class Settle(Endpoint):
     @route("spend", {200: answers.Claim}, body=bodies.SettleBody)
     def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
         """Free the hold and book what was spent."""
-        return _run(tenant, Reader(tenant).settle(claim, self.raw_body()), 200)
+        return _run(self, "settle", claim)
 
 
 class Release(Endpoint):
     @route("spend", {200: answers.Claim})
     def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
         """Give the whole hold back, since nothing was sent."""
-        return _run(tenant, Reader(tenant).release(claim, self.raw_body()), 200)
+        return _run(self, "release", claim)
 
 
 class Extend(Endpoint):
     @route("spend", {200: answers.Claim}, body=bodies.ExtendBody)
     def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
         """Move the expiry to `ttl_seconds` from now."""
-        return _run(tenant, Reader(tenant).extend(claim, self.raw_body()), 200)
+        return _run(self, "extend", claim)
 
 
 class Spends(Endpoint):
     @route("spend", {201: answers.Claim}, body=bodies.SpendBody, idempotent=True)
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Claim and settle at once."""
-        reader = Reader(tenant, may_backdate=self.caller.role == "admin")
-        return _run(tenant, reader.spend(self.raw_body(), self.idempotency_key), 201)
+        return _run(self, "spend", self.idempotency_key)
 
 
 class Batch(Endpoint):
     @route("spend", {200: answers.Batch}, body=bodies.BatchBody)
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Run many operations in order, in one commit."""
-        items = self.body()["operations"]
-        outcomes = run_batch(tenant, items, may_backdate=self.caller.role == "admin")
-        results = []
-        for item, outcome in zip(items, outcomes, strict=True):
-            if isinstance(outcome, SpendcapError):
-                result = {"status": outcome.status, "body": wire.problem(outcome, bound=self.bound)}
-            else:
-                status = 201 if item["op"] in ("claim", "spend") else 200
-                result = {"status": status, "body": records.claim(outcome.claim)}
-                if outcome.replayed:
-                    result["replayed"] = True
-            results.append(result)
-        return wire.answer({"results": results})
+        return _run(self, "batch")

@@ -1,6 +1,5 @@
 """What every route shares: its key, its role, and the one error handler."""
 
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -15,16 +14,14 @@ from rest_framework.views import APIView
 
 from spendcap import errors
 from spendcap.api import wire
-from spendcap.db.locks import DATABASE_DOWN, unavailable
+from spendcap.api.access import bearer_secret, check_access
+from spendcap.ledger.groups import as_error
 from spendcap.models import Tenant
 from spendcap.rules.bodies import Role
 from spendcap.rules.fields import check
 from spendcap.setup.keys import Caller, authenticate
 
-logger = logging.getLogger(__name__)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
-
-_RANK = {"read": 0, "spend": 1, "admin": 2}
 
 
 @dataclass(frozen=True)
@@ -53,21 +50,12 @@ class _MethodNotAllowedError(errors.SpendcapError):
 
 class _BearerKey(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, Caller]:
-        scheme, _, secret = request._request.META.get("HTTP_AUTHORIZATION", "").partition(" ")
-        if scheme.lower() != "bearer":
-            raise errors.NotAuthenticatedError("send the header 'Authorization: Bearer KEY'")
-        return None, authenticate(secret.strip())
+        return None, authenticate(bearer_secret(request.META.get("HTTP_AUTHORIZATION", "")))
 
 
 class _RoleAndTenant(BasePermission):
     def has_permission(self, request: Request, view: Any) -> bool:
-        caller: Caller = view.caller
-        slug = view.kwargs.get("tenant", caller.tenant)
-        if caller.tenant and slug != caller.tenant:  # the same answer as if it did not exist
-            raise errors.NotFoundError(f"there is no tenant {slug!r}")
-        if _RANK[caller.role] < _RANK[view.route.role]:
-            needed = view.route.role
-            raise errors.PermissionDeniedError(f"this needs the role {needed}, not {caller.role}")
+        check_access(view.caller, view.route.role, view.kwargs)
         return True
 
 
@@ -90,12 +78,12 @@ class Endpoint(APIView):
 
     @property
     def default_response_headers(self) -> dict[str, str]:
-        return {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+        return dict(wire.ALWAYS)
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """JSON is the only format, so there is nothing to negotiate."""
         self.caller = request.auth  # type: ignore[assignment]
-        self.bound = self.caller.tenant is not None
+        self.bound = self.caller.bound
         method = request._request.method or ""
         handler = getattr(self, method.lower(), None)
         if not hasattr(handler, "route"):
@@ -103,20 +91,11 @@ class Endpoint(APIView):
             raise _MethodNotAllowedError(f"this route does not take {method}")
         self.route = handler.route  # type: ignore[union-attr]
         self.check_permissions(request)
-        for name, value in kwargs.items():
-            if "\0" in value:
-                raise errors.InvalidError("must not contain NUL", field=name)
 
     def handle_exception(self, exc: Exception) -> Any:
-        if isinstance(exc, DATABASE_DOWN):
-            exc = unavailable(exc)
-        elif isinstance(exc, SuspiciousOperation):
+        if isinstance(exc, SuspiciousOperation):
             exc = errors.InvalidError(str(exc))
-        elif not isinstance(exc, errors.SpendcapError):
-            logger.error("Unexpected error at %s", self.request.path, exc_info=exc)
-            exc = errors.SpendcapError("an unexpected error; the server's log has the cause")
-        # Its frames hold it in a cycle, and a flood of those would keep the collector busy.
-        return wire.refuse(exc.with_traceback(None), bound=self.bound)
+        return wire.refuse(as_error(exc), bound=self.bound)
 
     @property
     def idempotency_key(self) -> str | None:
@@ -124,7 +103,7 @@ class Endpoint(APIView):
         return key
 
     def raw_body(self) -> Any:
-        return wire.read_body(self.request._request)
+        return wire.parse(wire.read_bytes(self.request._request))
 
     def body(self) -> Any:
         """The checked body, which is then safe to spread into a service's keywords."""

@@ -3,7 +3,7 @@
 import json
 from decimal import Decimal
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.http import HttpRequest, HttpResponse
 from msgspec.json import encode
@@ -13,6 +13,18 @@ from spendcap.rules.caps import without_platform_figures
 from spendcap.rules.limits import MAX_BODY_BYTES
 
 PROBLEM_JSON = "application/problem+json"
+ALWAYS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+
+
+class Answer(NamedTuple):
+    """An answer that either door can send: Django's views, or the front."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+    def response(self) -> HttpResponse:
+        return HttpResponse(self.body, status=self.status, headers=self.headers)
 
 
 # NaN is read too, so that its refusal can name the field.
@@ -27,14 +39,18 @@ def read_bytes(request: HttpRequest) -> bytes:
             raise InvalidError("needs a Content-Length on this server", field="body")
         stream = request.META["wsgi.input"]
     raw: bytes = stream.read(MAX_BODY_BYTES + 1)
+    return _within_limit(raw)
+
+
+def _within_limit(raw: bytes) -> bytes:
     if len(raw) > MAX_BODY_BYTES:
         raise TooLargeError(f"body: must be at most {MAX_BODY_BYTES} bytes")
     return raw
 
 
-def read_body(request: HttpRequest) -> Any:
-    """The body as JSON, whatever its Content-Type. An empty one is an empty object."""
-    raw = read_bytes(request)
+def parse(raw: bytes) -> Any:
+    """A body as JSON, whatever its Content-Type. An empty one is an empty object."""
+    _within_limit(raw)
     try:
         return _decode(raw.decode("utf-8-sig")) if raw else {}
     except RecursionError:
@@ -45,11 +61,15 @@ def read_body(request: HttpRequest) -> Any:
         raise InvalidError(f"is not valid JSON: {error}", field="body") from None
 
 
-def answer(body: object, status: int = 200, *, replayed: bool = False) -> HttpResponse:
-    response = HttpResponse(encode(body), status=status, content_type="application/json")
+def success(body: object, status: int = 200, *, replayed: bool = False) -> Answer:
+    headers = {"Content-Type": "application/json"}
     if replayed:
-        response["Idempotent-Replayed"] = "true"
-    return response
+        headers["Idempotent-Replayed"] = "true"
+    return Answer(status, headers, encode(body))
+
+
+def answer(body: object, status: int = 200, *, replayed: bool = False) -> HttpResponse:
+    return success(body, status, replayed=replayed).response()
 
 
 def no_content() -> HttpResponse:
@@ -78,11 +98,14 @@ def _plain(value: object) -> object:
     return format(value, "f") if isinstance(value, Decimal) else value
 
 
-def refuse(error: SpendcapError, *, bound: bool = True) -> HttpResponse:
-    body = encode(problem(error, bound=bound))
-    response = HttpResponse(body, status=error.status, content_type=PROBLEM_JSON)
+def refusal(error: SpendcapError, *, bound: bool = True) -> Answer:
+    headers = {"Content-Type": PROBLEM_JSON}
     if error.retry_after:
-        response["Retry-After"] = error.retry_after
+        headers["Retry-After"] = str(error.retry_after)
     if error.status == HTTPStatus.UNAUTHORIZED:
-        response["WWW-Authenticate"] = "Bearer"
-    return response
+        headers["WWW-Authenticate"] = "Bearer"
+    return Answer(error.status, headers, encode(problem(error, bound=bound)))
+
+
+def refuse(error: SpendcapError, *, bound: bool = True) -> HttpResponse:
+    return refusal(error, bound=bound).response()

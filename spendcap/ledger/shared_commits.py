@@ -1,20 +1,23 @@
-"""Lets the threads that want one tenant at the same time share a lock and a commit.
+"""Lets a WSGI server's threads that want one tenant at the same time share a lock and a commit.
 
 They would take turns at the database anyway. Nobody waits for company: a group is whoever arrived
 while the last one was at work, and each is answered only after the commit.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from threading import Event, Lock
 
-from spendcap.ledger.claims import Done, run
+from spendcap.errors import SpendcapError, UnavailableError
+from spendcap.ledger import groups
+from spendcap.ledger.claims import Outcome
 from spendcap.rules.operations import Operation
 
 
 @dataclass
 class _Caller:
-    operation: Operation
-    outcome: Done | BaseException | None = None
+    operations: Sequence[Operation]
+    outcomes: list[Outcome] | SpendcapError | None = None
     woken: Event = field(default_factory=Event)
 
 
@@ -22,34 +25,34 @@ _queues: dict[str, list[_Caller]] = {}
 _guard = Lock()
 
 
-def run_queued(tenant: str, operation: Operation) -> Done:
-    """Like `run_one`, but never inside a transaction: the work may be done on another thread."""
-    caller = _Caller(operation)
+def run_shared(tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
+    """Like `claims.run`, but never inside a transaction: another thread may do the work."""
+    caller = _Caller(operations)
     with _guard:
         queue = _queues.setdefault(tenant, [])
         queue.append(caller)
         first = len(queue) == 1
     if not first:
         caller.woken.wait()
-    if caller.outcome is None:  # it stands at the front
+    if caller.outcomes is None:  # it stands at the front
         _serve(tenant, queue)
-    if not isinstance(caller.outcome, Done):
-        raise caller.outcome  # type: ignore[misc]
-    return caller.outcome
+    if not isinstance(caller.outcomes, list):
+        raise caller.outcomes  # type: ignore[misc]
+    return caller.outcomes
 
 
 def _serve(tenant: str, queue: list[_Caller]) -> None:
     group = queue.copy()
+    answers: Sequence[list[Outcome] | SpendcapError]
+    answers = [UnavailableError("the server is stopping; it is safe to retry")] * len(group)
     try:
-        outcomes = run(tenant, [caller.operation for caller in group])
-        for caller, outcome in zip(group, outcomes, strict=True):
-            caller.outcome = outcome
-    except BaseException as error:
-        for caller in group:
-            caller.outcome = error
-    with _guard:
-        del queue[: len(group)]
-        if not queue:
-            del _queues[tenant]
-        for caller in queue[:1] + group[1:]:
-            caller.woken.set()
+        answers = groups.of_tenant(tenant, [caller.operations for caller in group])
+    finally:
+        for caller, outcomes in zip(group, answers, strict=True):
+            caller.outcomes = outcomes
+        with _guard:
+            del queue[: len(group)]
+            if not queue:
+                del _queues[tenant]
+            for caller in queue[:1] + group[1:]:
+                caller.woken.set()

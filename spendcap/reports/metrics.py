@@ -1,4 +1,4 @@
-"""Prometheus metrics. All come from the database, so every process gives the same answer.
+"""Prometheus metrics. All but the front's come from the database, and are the same everywhere.
 
 No label names a tenant or takes a value from a claim.
 """
@@ -19,6 +19,7 @@ from spendcap.models.functions import database_now
 from spendcap.models.jobs import UNFINISHED
 from spendcap.models.ledger import EntryKind
 from spendcap.models.meters import all_meters, decimals
+from spendcap.reports import front_metrics
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.totals import current_totals
 from spendcap.rules.caps import Mode
@@ -35,6 +36,7 @@ class _Database(Collector):
         yield from _counters()
         yield from _gauges(database_now())
         yield from _platform()
+        yield from front_metrics.collect()
 
 
 def _counters() -> Iterator[Metric]:

@@ -30,6 +30,10 @@ class Caller(NamedTuple):
     tenant: str | None
 
     @property
+    def bound(self) -> bool:
+        return self.tenant is not None
+
+    @property
     def actor(self) -> str:
         return f"key {self.key_id} ({self.name})" if self.name else f"key {self.key_id}"
 

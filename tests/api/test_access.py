@@ -11,6 +11,8 @@ from spendcap.models import ApiKey, AuditEvent, Claim
 from tests.harness.api import Api
 from tests.services.helpers import claim, dollar_cap, spend
 
+pytestmark = pytest.mark.usefixtures("both_doors")
+
 HANDLERS = [
     (method.upper(), f"/{path}", getattr(view, method).route.role)
     for _, path, view in ROUTES

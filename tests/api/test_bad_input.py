@@ -5,6 +5,8 @@ import pytest
 from spendcap.models import AuditEvent, Claim, Entry
 from tests.services.helpers import claim, dollar_cap, stands
 
+pytestmark = pytest.mark.usefixtures("both_doors")
+
 CAP = {"meter": "usd", "amount": 1, "period": "day"}
 NOT_DOLLARS = ["-5", "NaN", "Infinity", "true", "null", '"NaN"', '"1,5"', "[]", "1e400", "1e10"]
 AMOUNTS = [

@@ -3,7 +3,7 @@ import pytest
 from spendcap import services
 from tests.services.helpers import claim, dollar_cap, spend
 
-pytestmark = pytest.mark.usefixtures("acme", "clock")
+pytestmark = pytest.mark.usefixtures("both_doors", "acme", "clock")
 
 
 def test_a_claim_its_replay_and_its_settle(api):

@@ -1,0 +1,61 @@
+"""Claims, spends, settles, releases, extends and batches, read on the event loop."""
+
+from time import perf_counter
+
+from spendcap import conf
+from spendcap.api import operations, wire
+from spendcap.api.access import bearer_secret, check_access
+from spendcap.front.asgi import Receive, Scope, Send, header, respond
+from spendcap.front.django_side.messages import SMALL_BODY_BYTES, Bodies, HungUpError
+from spendcap.front.writer import Request, Writer
+from spendcap.ledger.groups import as_error
+from spendcap.reports.front_metrics import LATENCY
+from spendcap.rules.limits import MAX_BODY_BYTES
+from spendcap.rules.operations import Prices
+from spendcap.setup.keys import Caller
+
+# Under /api/v1. These are routes of `api/routes.py`, and a test holds the two together.
+PATH = (
+    r"/tenants/(?P<tenant>[^/]+)/"
+    r"(?:(?P<new>claims|spends|batch)|claims/(?P<claim>[^/]+)/(?P<change>settle|release|extend))/?"
+)
+
+
+class Claims:
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._bodies = Bodies(conf.caller_seconds())  # not Django's, whose uploads may fill them
+
+    async def answer(
+        self, path: dict[str, str], scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        try:
+            secret = bearer_secret(header(scope, b"authorization") or "")
+            if int(header(scope, b"content-length") or MAX_BODY_BYTES) > SMALL_BODY_BYTES:
+                await self._writer.authenticate(secret)  # a stranger's body gets no memory
+            async with self._bodies.read(scope, receive) as raw:
+                reply = await self._write(path, secret, header(scope, b"idempotency-key"), raw)
+        except HungUpError:
+            return
+        except Exception as error:
+            reply = wire.refusal(as_error(error))
+        await respond(send, reply)
+
+    async def _write(
+        self, path: dict[str, str], secret: str, key: str | None, raw: bytes
+    ) -> wire.Answer:
+        tenant, action = path["tenant"], path["change"] or path["new"].removesuffix("s")
+
+        def read(caller: Caller, prices: Prices) -> operations.Asked:
+            check_access(caller, "spend", {"tenant": tenant, "claim": path["claim"] or ""})
+            name = path["claim"] or key
+            return operations.read(caller, tenant, action, wire.parse(raw), name, prices)
+
+        large = action == "batch" or len(raw) > SMALL_BODY_BYTES
+        write = self._writer.write_aside if large else self._writer.write
+        began = perf_counter()
+        try:
+            asked, outcomes = await write(Request(tenant, secret, read, len(raw)))
+        finally:
+            LATENCY[action].observe(perf_counter() - began)
+        return asked.answer(outcomes)

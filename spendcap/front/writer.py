@@ -1,0 +1,161 @@
+"""The one writer of a process, which commits whatever is waiting as a group, across tenants.
+
+Its thread never waits for a tenant. One that stays locked or has history to sum, and any large
+request, goes to the side threads, where tenants take turns.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+from spendcap.db.connections import drop_dead_connection
+from spendcap.db.locks import DATABASE_DOWN
+from spendcap.errors import SpendcapError, UnavailableError
+from spendcap.front.lanes import Lane
+from spendcap.ledger import groups
+from spendcap.ledger.claims import Outcome
+from spendcap.ledger.prices import price_list
+from spendcap.reports.front_metrics import GROUP_SIZE, WAITING
+from spendcap.rules.operations import Operation, Prices
+from spendcap.setup.keys import Caller, authenticate, authenticate_all
+
+DEADLINE_SECONDS = 5
+# Places in the queue. A request takes one, and one more for each 16 KiB of its body.
+PLACES, PLACES_OF_ONE, BYTES_PER_PLACE = 10_000, 2_000, 16 * 1024
+_GROUP = 256
+_SIDE_THREADS, _SIDE_GROUP = 4, 8
+# Between the tries at a tenant that the group had to leave out.
+_PAUSES = (0.001, 0.002, 0.004, 0.008)
+
+
+class Operations(Protocol):
+    @property
+    def operations(self) -> Sequence[Operation]: ...
+
+
+T = TypeVar("T")
+A = TypeVar("A", bound=Operations)
+
+
+@dataclass(slots=True)
+class Request(Generic[A]):
+    """`read` checks the key's rights and the body. It runs on a thread with a database."""
+
+    tenant: str
+    secret: str
+    read: Callable[[Caller, Prices], A]
+    size: int = 0  # of its body
+    asked: A | None = None  # what `read` gave
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, "spendcap-writer")
+        self._side_threads = ThreadPoolExecutor(_SIDE_THREADS, "spendcap-side")
+        self._lane = Lane(partial(in_thread, self._thread, _commit), most=_GROUP)
+        self._side_lanes: dict[str, Lane[Sequence[Operation], Any]] = {}
+        self._places: Counter[tuple[str, str]] = Counter()
+        self._taken = 0
+
+    async def write(self, request: Request[A]) -> tuple[A, list[Outcome]]:
+        """For a request of one operation. It returns once that is committed."""
+        async with self._place(request.secret, request.tenant, request.size):
+            outcome = await self._lane.join(request)
+            for pause in _PAUSES:
+                if outcome is not None:
+                    break
+                await asyncio.sleep(pause)
+                outcome = await self._lane.join(request)
+            if request.asked is None:
+                raise outcome  # type: ignore[misc]  # from its key or its body
+            if outcome is not None:
+                return request.asked, [outcome]
+            return request.asked, await self._aside(request.tenant, request.asked.operations)
+
+    async def write_aside(self, request: Request[A]) -> tuple[A, list[Outcome]]:
+        """`write` for a request that is too large for others to wait for."""
+        async with self._place(request.secret, request.tenant, request.size):
+            [error] = await in_thread(self._side_threads, _read, [request])
+            if request.asked is None:
+                raise error  # type: ignore[misc]
+            return request.asked, await self._aside(request.tenant, request.asked.operations)
+
+    async def authenticate(self, secret: str) -> Caller:
+        async with self._place(secret):
+            return await in_thread(self._thread, authenticate, secret)
+
+    async def _aside(self, tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
+        if tenant not in self._side_lanes:
+            self._side_lanes[tenant] = Lane(
+                partial(in_thread, self._side_threads, partial(groups.of_tenant, tenant)),
+                most=_SIDE_GROUP,
+                when_idle=partial(self._side_lanes.pop, tenant),
+            )
+        outcomes = await self._side_lanes[tenant].join(operations)
+        if isinstance(outcomes, SpendcapError):
+            raise outcomes
+        return list(outcomes)
+
+    @asynccontextmanager
+    async def _place(self, secret: str, tenant: str = "", size: int = 0) -> AsyncIterator[None]:
+        """Counted by key and tenant together, so that a stranger cannot fill a tenant's share."""
+        whose, places = (secret, tenant), 1 + size // BYTES_PER_PLACE
+        if self._taken + places > PLACES or self._places[whose] + places > PLACES_OF_ONE:
+            raise UnavailableError("too many requests are waiting; try again", retry_after=1)
+        self._count(whose, places)
+        try:
+            async with asyncio.timeout(DEADLINE_SECONDS):
+                yield
+        except TimeoutError:
+            reason = f"the database did not answer in {DEADLINE_SECONDS} s; it is safe to retry"
+            raise UnavailableError(reason, retry_after=1) from None
+        finally:
+            self._count(whose, -places)
+
+    def _count(self, whose: tuple[str, str], places: int) -> None:
+        self._taken += places
+        self._places[whose] += places
+        if not self._places[whose]:
+            del self._places[whose]
+        WAITING.set(self._taken)
+
+
+async def in_thread(threads: ThreadPoolExecutor, work: Callable[[Any], T], argument: Any) -> T:
+    def run() -> T:
+        drop_dead_connection()
+        return work(argument)
+
+    return await asyncio.get_running_loop().run_in_executor(threads, run)
+
+
+def _commit(group: list[Request[Any]]) -> list[Outcome | None]:
+    """None for a request whose tenant was left out."""
+    GROUP_SIZE.observe(len(group))
+    errors = _read(group)
+    writes = [(each.tenant, each.asked.operations[0]) for each in group if each.asked]
+    outcomes = iter(groups.across_tenants(writes) if writes else ())
+    return [error or next(outcomes) for error in errors]
+
+
+def _read(group: list[Request[Any]]) -> list[SpendcapError | None]:
+    """Give each request its `asked`, or else say why not. All keys are found in one query."""
+    callers = authenticate_all(each.secret for each in group if each.asked is None)
+    prices = price_list()
+    errors: list[SpendcapError | None] = []
+    for request in group:
+        try:
+            if request.asked is None:
+                if isinstance(caller := callers[request.secret], SpendcapError):
+                    raise caller
+                request.asked = request.read(caller, prices)
+            errors.append(None)
+        except DATABASE_DOWN:
+            raise  # the others would each wait for the same outage
+        except Exception as error:
+            errors.append(groups.as_error(error))
+    return errors

@@ -1,0 +1,217 @@
+"""What a shared commit brings. The writer has its real threads, and their own connections."""
+
+import asyncio
+import json
+import re
+import threading
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from django.db import connection, connections
+
+from spendcap import services
+from spendcap.api.routes import ROUTES
+from spendcap.front import Front, claims, writer
+from spendcap.ledger import claims as ledger
+from spendcap.models import Claim
+from spendcap.reports.metrics import metrics_text
+from tests.harness.front import call, no_django
+from tests.services.helpers import dollar_cap, spend, stands
+
+pytestmark = pytest.mark.django_db(transaction=True)
+TENANTS = ["a", "b", "c", "d"]
+
+
+class Callers:
+    def __init__(self):
+        self.front = Front(no_django, prefix="spend/")
+        self.key, self.secret = services.create_key(role="spend")
+
+    async def post(self, tenant, path="claims", **body):
+        address, key = f"/spend/api/v1/tenants/{tenant}/{path}", f"Bearer {self.secret}"
+        sent = json.dumps(body if "operations" in body else {"amounts": {"usd": 1}} | body).encode()
+        status, headers, text = await call(
+            self.front, "POST", address, sent, {"Authorization": key}
+        )
+        return {"http": status, "headers": headers, **json.loads(text)}
+
+    def together(self, *posts):
+        async def gather():
+            return await asyncio.gather(*posts)
+
+        return asyncio.run(gather())
+
+    def statuses(self, *posts):
+        return [answer["http"] for answer in self.together(*posts)]
+
+
+@pytest.fixture
+def callers(monkeypatch):
+    for slug in TENANTS:
+        services.put_tenant(slug)
+        dollar_cap(2, "lifetime", tenant=slug)
+    opened, connect = set(), writer.drop_dead_connection
+    monkeypatch.setattr(
+        writer, "drop_dead_connection", lambda: (opened.add(connections["default"]), connect())
+    )
+    yield Callers()
+    for each in opened:
+        each.inc_thread_sharing()
+        each.close()
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """The tenants of each group. While `go` is clear, a group waits before it begins."""
+
+    class Commits(list):
+        go = threading.Event()
+
+    seen, run_group = Commits(), ledger.run_group
+    seen.go.set()
+
+    def noting(operations):
+        seen.append(sorted(operations))
+        seen.go.wait()
+        return run_group(operations)
+
+    monkeypatch.setattr(ledger, "run_group", noting)
+    yield seen
+    seen.go.set()
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.005)
+
+
+def test_the_front_takes_exactly_the_routes_that_write_claims():
+    paths = {f"/{path}" for tag, path, view in ROUTES if tag == "claims" and hasattr(view, "post")}
+    assert paths == {f"/{path}" for _, path, _ in ROUTES if re.fullmatch(claims.PATH, f"/{path}")}
+
+
+def test_tenants_share_one_commit_and_each_gets_its_own_answer(callers, commits):
+    answers = callers.together(*(callers.post(slug) for slug in "abacadb"))
+    assert [answer["http"] for answer in answers] == [201, 201, 201, 201, 402, 201, 201]
+    assert commits == [TENANTS]
+    owners = {str(claim.id): claim.tenant.slug for claim in Claim.objects.all()}
+    assert "".join(owners[each["id"]] for each in answers if "id" in each) == "abacdb"
+    assert services.verify() == []
+
+
+def test_a_platform_cap_is_exact_within_a_group(callers, commits):
+    dollar_cap(4, "lifetime", "all", platform=True)
+    spend(1, "a")
+    assert Counter(callers.statuses(*(callers.post(s) for s in "bcdbcd"))) == {201: 3, 402: 3}
+    assert (commits, stands("all", "a"), services.verify()) == ([[*"bcd"]], ("1", "3", "0"), [])
+
+
+def test_a_bad_request_fails_alone(callers):
+    posts = [callers.post("a"), callers.post("b", ttl_seconds=0), callers.post("nobody")]
+    assert callers.statuses(*posts, callers.post("b")) == [201, 400, 404, 201]
+
+
+@pytest.fixture
+def rejecting():
+    """The database rejects any claim that asks to be released at its expiry."""
+    add, drop = {
+        "postgresql": (
+            "ALTER TABLE spendcap_claim ADD CONSTRAINT picky CHECK (on_expiry = 'book')",
+            "ALTER TABLE spendcap_claim DROP CONSTRAINT picky",
+        ),
+        "sqlite": (
+            "CREATE TRIGGER picky BEFORE INSERT ON spendcap_claim WHEN NEW.on_expiry != 'book'"
+            " BEGIN SELECT RAISE(ABORT, 'picky'); END",
+            "DROP TRIGGER picky",
+        ),
+    }[connection.vendor]
+    connection.cursor().execute(add)
+    yield
+    connection.cursor().execute(drop)
+
+
+def test_an_operation_that_the_database_rejects_fails_alone(rejecting, callers, caplog):
+    bad = callers.post("a", on_expiry="release")
+    posts = [callers.post("a"), callers.post("b"), bad, callers.post("a"), callers.post("c")]
+    assert callers.statuses(*posts) == [201, 201, 500, 201, 201]
+    assert (Claim.objects.count(), services.verify()) == (4, [])
+    assert caplog.text.count("Unexpected error") == 1
+
+
+def test_a_batch_that_the_database_rejects_fails_whole_and_alone(rejecting, callers):
+    good, bad = {"op": "claim"}, {"op": "claim", "on_expiry": "release"}
+    batches = [[good], [good, bad], [good, good]]
+    posts = [callers.post("a", "batch", operations=batch) for batch in batches]
+    assert callers.statuses(*posts) == [200, 500, 200]
+    assert Claim.objects.count() == 3
+
+
+@pytest.mark.postgres
+def test_a_tenant_that_is_locked_from_outside_waits_alone(callers):
+    async def scene(outsider):
+        stuck = asyncio.create_task(callers.post("a"))
+        await until(lambda: "a" in callers.front._writer._side_lanes)
+        others = await asyncio.gather(*(callers.post(slug) for slug in "bcd"))
+        assert not stuck.done()
+        await asyncio.to_thread(outsider.connection.rollback)
+        return [answer["http"] for answer in (*others, await stuck)]
+
+    with closing(connection.copy()) as outsider:
+        outsider.set_autocommit(False)
+        outsider.cursor().execute("SELECT FROM spendcap_tenant WHERE slug = 'a' FOR UPDATE")
+        assert asyncio.run(scene(outsider)) == [201] * 4
+
+
+def test_a_caller_that_hangs_up_takes_nobody_along(callers, commits):
+    async def scene():
+        commits.go.clear()
+        at_work = [asyncio.create_task(callers.post(slug)) for slug in "ab"]
+        await until(lambda: commits)
+        waiting = [asyncio.create_task(callers.post(slug)) for slug in "cd"]
+        await asyncio.sleep(0.01)
+        at_work[0].cancel(), waiting[0].cancel()
+        await asyncio.sleep(0.01)
+        commits.go.set()
+        return [(await task)["http"] for task in (at_work[1], waiting[1])]
+
+    assert asyncio.run(scene()) == [201, 201]
+    assert commits == [["a", "b"], ["d"]], "one that left before its turn is never written"
+
+
+def test_past_its_share_of_the_queue_a_tenant_gets_a_quick_503(callers, monkeypatch):
+    monkeypatch.setattr(writer, "PLACES_OF_ONE", 2)
+    monkeypatch.setattr(writer, "PLACES", 4)
+    answers = callers.together(*(callers.post(slug) for slug in "aaabcd"))
+    assert [answer["http"] for answer in answers] == [201, 201, 503, 201, 201, 503]
+    assert answers[2]["headers"]["retry-after"] == "1"
+    assert callers.statuses(callers.post("d")) == [201]
+
+
+def test_every_wait_has_a_deadline(callers, commits, monkeypatch):
+    monkeypatch.setattr(writer, "DEADLINE_SECONDS", 0.05)
+    commits.go.clear()
+    [answer] = callers.together(callers.post("nobody"))
+    assert (answer["http"], answer["code"]) == (503, "unavailable")
+    commits.go.set()
+    callers.front._writer._thread.shutdown()
+
+
+def test_a_revoked_key_stops_at_once(callers):
+    assert callers.statuses(callers.post("a")) == [201]
+    services.revoke_key(callers.key.pk)
+    big = callers.post("a", "batch", operations=[{"op": "claim"}] * 5000)
+    assert callers.statuses(callers.post("a"), big) == [401, 401]
+
+
+def test_prometheus_shows_latency_queue_length_and_group_size(callers):
+    def read():
+        lines = re.findall(r"^spendcap_(\S+) (\S+)$", metrics_text().decode(), re.MULTILINE)
+        return Counter({name: float(value) for name, value in lines})
+
+    before = read()
+    callers.together(*(callers.post(slug) for slug in TENANTS))
+    rise = read() - before
+    assert rise['operation_seconds_count{operation="claim"}'] == 4
+    assert (rise["group_size_count"], rise["group_size_sum"]) == (1, 4)
+    assert "queue_length" in before
