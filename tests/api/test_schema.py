@@ -45,7 +45,7 @@ def test_schemathesis_finds_no_crash_and_no_answer_off_the_schema(shared_install
         [
             *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/api/v1/schema"),
             *(f"--header=Authorization: Bearer {key}", f"--checks={','.join(CHECKS)}"),
-            *("--phases=examples,fuzzing", "--max-examples=6", f"--seed={SEED}"),
+            *("--phases=examples,fuzzing", "--max-examples=12", f"--seed={SEED}"),
             *("--generation-database=none", "--suppress-health-check=all"),
         ],
         cwd=install.folder,

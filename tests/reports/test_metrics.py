@@ -19,11 +19,16 @@ def get(api):
     return Client().get("/metrics", headers={"Authorization": f"Bearer {api.secret}"})
 
 
+FRONT = ("spendcap_operation_seconds", "spendcap_queue_length", "spendcap_group_size")
+
+
 def scrape(api):
+    """The figures from the database. The front's are tested with its writer."""
     return {
         " ".join([sample.name.removeprefix("spendcap_"), *sample.labels.values()]): sample.value
         for family in text_string_to_metric_families(get(api).text)
         for sample in family.samples
+        if not family.name.startswith(FRONT)
     }
 
 
@@ -65,7 +70,7 @@ def test_the_figures_are_the_ledgers(api, acme, clock):
     }
     assert {name.partition("_")[0] for name in figures - names} == {"platform"}
     documented = set(re.findall(r"`spendcap_(\w+)`", (ROOT / "docs/operations.md").read_text()))
-    assert {name.split()[0] for name in figures} == documented
+    assert {name.split()[0] for name in figures} | {name[9:] for name in FRONT} == documented
 
 
 def test_counters_stay_exact_as_the_mark_moves_and_never_read_behind_it(api, acme, clock):

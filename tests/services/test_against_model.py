@@ -5,6 +5,7 @@ The model keeps no counters: it adds up a plain list of claims whenever it is as
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from django.db import transaction
@@ -20,7 +21,8 @@ from hypothesis.stateful import (
 )
 
 from spendcap import errors, services
-from spendcap.ledger import upkeep
+from spendcap.ledger import groups, upkeep
+from spendcap.ledger.requests import Reader
 from spendcap.models import Tenant
 from spendcap.reports.budget import budget_lines
 from tests.services.helpers import booked
@@ -40,6 +42,7 @@ caps = st.fixed_dictionaries(
     }
 )
 names = st.sampled_from("xy")
+tenants = st.sampled_from(["acme", "other"])
 
 
 def labels(user):
@@ -148,6 +151,9 @@ class Traffic(RuleBasedStateMachine):
         for plan in self.model.plans:
             services.put_plan(plan)
         services.put_tenant("acme", plan="p")
+        self.models = {"acme": self.model, "other": Model()}
+        self.models["other"].plans = self.model.plans
+        services.put_tenant("other", plan="p")
 
     def teardown(self):
         transaction.savepoint_rollback(self.undo)
@@ -242,7 +248,8 @@ class Traffic(RuleBasedStateMachine):
     def run_beat(self):
         upkeep.expire_holds()
         upkeep.sweep()
-        self.model.expire(self.clock.now)
+        for model in self.models.values():
+            model.expire(self.clock.now)
 
     @rule(
         asks=st.lists(st.tuples(amounts, amounts, users), min_size=1, max_size=3),
@@ -271,6 +278,37 @@ class Traffic(RuleBasedStateMachine):
             assert (got.granted["bytes"], got.truncated) == (allowed, allowed < asked)
             expires_at = now + timedelta(seconds=ttl)
             self.model.holds.append(Hold(got.id, user, now, expires_at, body, allowed))
+
+    @rule(asks=st.lists(st.tuples(tenants, amounts, users, st.booleans()), min_size=2, max_size=6))
+    def share_a_commit(self, asks):
+        """Claims, and settles of them, of two tenants in one group, as the front makes it."""
+        self.run_beat()
+        now, writes, expected = self.clock.now, [], []
+        for slug, asked, user, settles in asks:
+            model = self.models[slug]
+            body = {"amounts": {"bytes": asked}, "labels": labels(user), "on_expiry": "book"}
+            key = f"group {len(model.holds)} {len(writes)}"
+            writes.append((slug, opening := Reader(slug).claim(body, key)))
+            if model.grant(asked, asked, user, now) is None:
+                expected.append("budget_exceeded")
+                continue
+            expires_at, body = now + timedelta(seconds=900), body | {"idempotency_key": key}
+            hold = Hold(str(UUID(opening.id)), user, now, expires_at, body, asked)
+            model.holds.append(hold)
+            expected.append("held")
+            if settles:
+                hold.state, hold.spent, hold.stated = "settled", asked // 2, asked // 2
+                says = {"amounts": {"bytes": hold.spent}}
+                writes.append((slug, Reader(slug).settle(hold.id, says)))
+                expected.append("settled")
+        got = [
+            outcome or groups.of_tenant(slug, [[operation]])[0][0]  # its tenant was left out
+            for (slug, operation), outcome in zip(
+                writes, groups.across_tenants(writes), strict=True
+            )
+        ]
+        assert [getattr(each, "code", None) or each.claim.state for each in got] == expected
+        assert booked("bytes", "other")[0] == sum(h.spent for h in self.models["other"].holds)
 
     @precondition(lambda self: self.model.holds)
     @rule(index=picks)
@@ -308,7 +346,7 @@ class Traffic(RuleBasedStateMachine):
     @invariant()
     def the_ledger_agrees(self):
         user, now = USERS[len(self.model.holds) % len(USERS)], self.clock.now
-        lines = budget_lines(Tenant.objects.get(), labels=labels(user))
+        lines = budget_lines(Tenant.objects.get(slug="acme"), labels=labels(user))
         assert {line.cap.name: (line.limit, line.spent, line.held) for line in lines} == {
             name: (self.model.limit(name, user, now), *self.model.counted(cap, user, now))
             for name, cap in self.model.caps.items()
