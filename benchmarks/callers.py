@@ -10,6 +10,8 @@ from benchmarks.load import Caller, Post
 Tenants = Sequence[Sequence[str]]  # each a slug and its API key
 
 HOLD, SPENT = '"amounts":{"usd":"0.10"}', '"amounts":{"usd":"0.07"}'
+_USER = '"labels":{"user":"42"}'
+_TOKENS = '"amounts":{"input_tokens":900,"output_tokens":%d%s}'
 _ID = re.compile(rb'"id":"([^"]+)"')
 
 
@@ -23,8 +25,14 @@ def cycles(tenants: Tenants, hold: str = HOLD, spent: str = SPENT) -> Caller:
 
 
 def priced_cycles(tenants: Tenants) -> Caller:
-    tokens = '"amounts":{"input_tokens":900,"output_tokens":%d}'
-    return cycles(tenants, f'"model":"gpt-4o","labels":{{"user":"42"}},{tokens % 500}', tokens % 80)
+    """The server works the dollars out from the tokens."""
+    return cycles(tenants, f'"model":"gpt-4o",{_USER},{_TOKENS % (500, "")}', _TOKENS % (80, ""))
+
+
+def unpriced_cycles(tenants: Tenants) -> Caller:
+    """The same meters and entries as `priced_cycles`, but with the dollars stated."""
+    hold, spent = _TOKENS % (500, ',"usd":"0.00725"'), _TOKENS % (80, ',"usd":"0.00305"')
+    return cycles(tenants, f"{_USER},{hold}", spent)
 
 
 def batches(tenants: Tenants, size: int = 100) -> Caller:

@@ -1,0 +1,40 @@
+"""Measures `spendcap serve`. `make bench` runs it, and docs/performance.md has the method."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks import claims
+from benchmarks.bench import Bench
+from tests.harness.postgres import Postgres
+
+# In the order in which they run. Growth comes first, while the small ledger is still small.
+GROUPS = {
+    "growth": claims.growth,
+    "floors": claims.floors,
+    "prices": claims.prices,
+    "refusals": claims.refusals,
+    "neighbours": claims.neighbours,
+    "sqlite": claims.sqlite,
+    "soak": claims.soak,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    defaults = {"seconds": 5, "rounds": 3, "tenants": 1000, "entries": 100_000, "soak": 60}
+    for name, default in defaults.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
+    options = parser.parse_args()
+    with Postgres() as postgres, tempfile.TemporaryDirectory() as folder:
+        bench = Bench(options, postgres, Path(folder))
+        with bench.site("small", options.entries) as site:
+            print("| case | a second | p50 ms | p99 ms | ratio to the first of its group |")
+            print("|---|--:|--:|--:|---|")
+            for name in options.only:
+                GROUPS[name](bench, site)
+
+
+if __name__ == "__main__":
+    main()
