@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx2
 
@@ -10,18 +10,19 @@ from spendcap.client._claim import Claim
 from spendcap.client._claimant import Claimant
 from spendcap.client._connection import NOT_SENT
 from spendcap.client._keeper import log
-from spendcap.client._request import read_body, with_body
-from spendcap.client._wire import Json, stated
-from spendcap.errors import InvalidError, UnmeteredError
-from spendcap.metering.old_replies import EventReply, JsonReply, Reply
-from spendcap.metering.protocols import Protocol, protocol_of, provider_of
+from spendcap.client._request import decoded, library_of, with_content
+from spendcap.client._scope import metered
+from spendcap.client._wire import Json
+from spendcap.errors import UnmeteredError
+from spendcap.metering.call import DEFAULT_OUTPUT_TOKENS, Call, Options, understand
+from spendcap.metering.replies import Reply
 
-DEFAULT_OUTPUT_TOKENS = 4096
+__all__ = ["DEFAULT_OUTPUT_TOKENS", "Attempt", "Metering"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Metering:
-    """A transport's settings, and the claim that they give for a request."""
+    """A transport's settings, and the claims that they give for a request."""
 
     claimant: Claimant
     provider: str | None
@@ -29,133 +30,95 @@ class Metering:
     min_output_tokens: int | None
     estimate_input: Callable[[Json], int] | None
     allow_unmetered: bool
+    options: Options = field(init=False)
 
     def __post_init__(self) -> None:
-        for name in ("default_output_tokens", "min_output_tokens"):
-            value = getattr(self, name)
-            if value is not None and (type(value) is not int or value < 1):
-                raise InvalidError("must be a whole number, 1 or more", field=name)
+        options = Options(
+            provider=self.provider,
+            default_output_tokens=self.default_output_tokens,
+            min_output_tokens=self.min_output_tokens,
+            estimate_input=self.estimate_input,
+            allow_unmetered=self.allow_unmetered,
+        )
+        object.__setattr__(self, "options", options)
 
     def begin(self, request: httpx2.Request) -> "Attempt":
-        """Claim for the request, or raise the refusal."""
+        """Claim for a request that is not free, or raise the refusal."""
+        attempt = Attempt(request, call := self._understand(request))
         try:
-            protocol = self._understand(request)
+            # With no amounts, a claim counts an attempt and is refused once any cap is used up.
+            for body in call.claims if call else [{}]:
+                attempt.claims.append(self.claimant.claim(body))
+            if call and (content := call.outgoing(attempt.claims[0].granted)):
+                attempt.request = with_content(request, content)
+        except BaseException:
+            attempt.give_back()
+            raise
+        return attempt
+
+    def _understand(self, request: httpx2.Request) -> Call | None:
+        try:
+            content = decoded(request)
+            return understand(
+                request.method, str(request.url), request.headers, content, self.options
+            )
         except UnmeteredError as error:
-            if not self.allow_unmetered:
-                raise UnmeteredError(
-                    f"{request.method} {request.url.path} {error}. "
-                    "To send it all the same, pass allow_unmetered=True to transport()."
-                ) from None
-            # With no amounts, it counts an attempt and is refused once any cap is used up.
-            return Attempt(self.claimant.claim({}), request)
-        return self._begin_metered(request, protocol)
-
-    def _understand(self, request: httpx2.Request) -> Protocol:
-        kind = protocol_of(request)
-        if kind is None:
-            raise UnmeteredError("may cost money, and is not a request that can be metered")
-        protocol = kind(read_body(request))
-        if (cost := protocol.uncounted_cost()) and not self.allow_unmetered:
-            raise UnmeteredError(f"uses {cost}, whose cost cannot be metered")
-        return protocol
-
-    def _begin_metered(self, request: httpx2.Request, protocol: Protocol) -> "Attempt":
-        body, answers = protocol.body, protocol.answers()
-        estimate = self.estimate_input(body) if self.estimate_input else protocol.input_tokens()
-        amounts, minimum = {"input_tokens": estimate}, None
-        asked = protocol.output_limit()
-        if protocol.limit_fields:
-            limit = self.default_output_tokens if asked is None else asked
-            amounts["output_tokens"] = limit * answers
-            if self.min_output_tokens:
-                lowest = min(max(self.min_output_tokens, protocol.lowest_limit()), limit)
-                minimum = {"output_tokens": lowest * answers}
-        elif unlimited := protocol.unlimited_output_tokens():
-            amounts["output_tokens"] = unlimited
-        model = provider = None
-        if body.get("model"):
-            model = str(body["model"])
-            provider = self.provider or provider_of(request.url, model, protocol)
-        hide_usage = protocol.ask_for_usage()
-
-        claim = self.claimant.claim(
-            stated(amounts=amounts, minimum=minimum, model=model, provider=provider)
-        )
-
-        affordable = int(claim.granted["output_tokens"]) // answers if minimum else asked
-        if affordable is not None and affordable != asked:
-            protocol.set_output_limit(affordable)
-        if hide_usage or affordable != asked:
-            request = with_body(request, body)
-        return Attempt(claim, request, protocol, provider, hide_usage)
+            if self.allow_unmetered:
+                return None
+            raise UnmeteredError(
+                f"{request.method} {request.url.path} {error}. To send it all the same, "
+                "pass allow_unmetered=True to transport() or instrument()."
+            ) from None
 
 
 @dataclass
 class Attempt:
-    claim: Claim
     request: httpx2.Request
-    protocol: Protocol | None = None
-    provider: str | None = None
-    hide_usage: bool = False
-
-    def __post_init__(self) -> None:
-        self._reply = Reply()
-        self._failed = False
+    call: Call | None  # None if it cannot be metered, and is only counted
+    claims: list[Claim] = field(default_factory=list)
+    failed: bool = False
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """Closes the claim if the request ends without a reply."""
+        """Closes the claims if the request ends without a reply."""
         try:
-            yield
-        except NOT_SENT:
-            self.give_back()
+            with metered():
+                yield
+        except BaseException as error:
+            library = library_of(self.request)
+            if isinstance(error, tuple(getattr(library, kind.__name__) for kind in NOT_SENT)):
+                self.give_back()
+            else:  # A timeout or a cancelled task: the provider may well bill it.
+                self.settle(wait=False)
             raise
-        except BaseException:  # A timeout or a cancelled task: the provider may well bill it.
-            self.abandon()
-            raise
+
+    def may_resend(self, response: httpx2.Response) -> bool:
+        return self.call is not None and self.call.may_resend(response.status_code)
+
+    def resend(self, response: httpx2.Response) -> httpx2.Request | None:
+        """The request without what was added to it, if that is what this response rejects."""
+        content = self.call.resend(response.status_code, response.content) if self.call else None
+        return with_content(self.request, content) if content else None
 
     def receive(self, response: httpx2.Response) -> Reply:
         """The reader for this response's body."""
-        self._failed = not response.is_success
-        content_type = response.headers.get("Content-Type", "")
-        if self._failed or self.protocol is None:
-            self._reply.reading.final = self._failed
-        elif self.protocol.body.get("stream") and "json" not in content_type:
-            self._reply = EventReply(self.protocol, hide_usage=self.hide_usage)
-        else:
-            self._reply = JsonReply()
-        return self._reply
+        if self.call:
+            return self.call.receive(response.status_code, response.headers)
+        reply = Reply()
+        self.failed = reply.reading.final = not response.is_success
+        return reply
 
-    def settle(self, *, wait: bool = True) -> None:
+    def settle(self, *, wait: bool = True, stopped: bool = False) -> None:
         """Never raises: a reply that is paid for reaches the caller, whatever its usage says."""
-        try:
-            self.claim._close("settle", self._outcome(), wait=wait)
-        except Exception as error:
-            log.warning("Booking %r as estimated, as its usage is unusable: %s", self.claim, error)
-            self.claim._close("settle", {}, wait=False)
-
-    def abandon(self) -> None:
-        """Settle what is known so far, without waiting: the garbage collector may be calling."""
-        self.settle(wait=False)
+        counted: Json | None = {"failed": True} if self.failed else {}
+        bodies = self.call.settles(stopped=stopped) if self.call else [counted]
+        for claim, body in zip(self.claims, bodies, strict=True):
+            try:
+                claim._close("release" if body is None else "settle", body or {}, wait=wait)
+            except Exception as error:
+                log.warning("Booking %r as held, as its usage was rejected: %s", claim, error)
+                claim._close("settle", {}, wait=False)
 
     def give_back(self) -> None:
-        self.claim._give_back()
-
-    def _outcome(self) -> Json:
-        """The settle's body. What it leaves out is booked as held, and marked estimated."""
-        reading = self._reply.reading
-        if self._failed:
-            return {"failed": True}
-        if self.protocol is None or not reading.usage:
-            return {}
-        tokens = self.protocol.tokens(reading.usage)
-        amounts = {"input_tokens": tokens["input_tokens"]}
-        if reading.final and (tokens["output_tokens"] or "output_tokens" in self.claim.granted):
-            amounts["output_tokens"] = tokens["output_tokens"]
-        return stated(
-            amounts=amounts,
-            model=reading.model,
-            provider=reading.model and self.provider,
-            cache_read_tokens=tokens["cache_read_tokens"] or None,
-            cache_write_tokens=tokens["cache_write_tokens"] or None,
-        )
+        for claim in self.claims:
+            claim._give_back()

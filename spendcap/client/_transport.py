@@ -1,89 +1,126 @@
-"""The httpx2 transport that puts an SDK's requests under a tenant's caps."""
+"""The transport that puts an SDK's requests under a tenant's caps."""
 
+import threading
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
-from functools import partial
+from contextlib import aclosing, contextmanager
+from functools import cache, partial
+from typing import Any
 
 import httpx2
 
 from spendcap.client._attempt import Attempt, Metering
+from spendcap.client._offline import OfflineClaim
 from spendcap.client._refusal import refusing_response
+from spendcap.client._request import library_of
+from spendcap.client._scope import is_metered
 from spendcap.client._session import Session
 from spendcap.errors import SpendcapError
-from spendcap.metering.protocols import is_free
+from spendcap.metering.routes import is_free
 
 Inner = httpx2.BaseTransport | httpx2.AsyncBaseTransport
 
-# The SDKs' own default, which httpx2's would lower tenfold.
-_LIMITS = httpx2.Limits(max_connections=1000, max_keepalive_connections=100)
+CLAIM_HEADER = "Spendcap-Claim"
 
 
 class MeteringTransport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
     """Claims before each request and settles after it. Made by `Tenant.transport`.
 
-    It serves an `httpx2.Client` and an `httpx2.AsyncClient` alike.
+    It serves a `Client` and an `AsyncClient` alike, of httpx2 or of httpx.
     """
 
     def __init__(self, session: Session, metering: Metering, inner: Inner | None) -> None:
         self._session = session
         self._metering = metering
-        if inner is None:
-            tls = httpx2.create_ssl_context()
-            self._sync: Inner = httpx2.HTTPTransport(verify=tls, limits=_LIMITS)
-            self._async: Inner = httpx2.AsyncHTTPTransport(verify=tls, limits=_LIMITS)
-        else:
-            self._sync = self._async = inner
+        self._inner = inner
+        self._pools: dict[type, Any] = {}  # With no `inner`, one for each kind of client.
+        self._lock = threading.Lock()
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not isinstance(self._sync, httpx2.BaseTransport):
-            raise TypeError("An httpx2.Client needs a sync transport as `inner`.")
-        if is_free(request):
-            return self._sync.handle_request(request)
+        library = library_of(request)
+        inner: httpx2.BaseTransport = self._sender(library, "BaseTransport", "HTTPTransport")
+        if _passes(request):
+            return inner.handle_request(request)
         request.read()
         try:
             attempt = self._metering.begin(request)
         except SpendcapError as error:
-            return refusing_response(error)
+            return _refuse(library, error)
         with attempt.sending():
-            response = self._sync.handle_request(attempt.request)
-        body = _Body(self._session, attempt, response)
+            response = inner.handle_request(attempt.request)
+            if attempt.may_resend(response):
+                response.read()
+                if again := attempt.resend(response):
+                    response = inner.handle_request(again)
+        body = _body_class(library)(self._session, attempt, response)
         if body.due():
             attempt.settle()
         return body.as_response()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        if not isinstance(self._async, httpx2.AsyncBaseTransport):
-            raise TypeError("An httpx2.AsyncClient needs an async transport as `inner`.")
-        if is_free(request):
-            return await self._async.handle_async_request(request)
+        library = library_of(request)
+        inner: httpx2.AsyncBaseTransport
+        inner = self._sender(library, "AsyncBaseTransport", "AsyncHTTPTransport")
+        if _passes(request):
+            return await inner.handle_async_request(request)
         await request.aread()
         try:
             begin = partial(self._metering.begin, request)
             attempt = await self._session.in_thread(begin, undo=Attempt.give_back)
         except SpendcapError as error:
-            return refusing_response(error)
+            return _refuse(library, error)
         with attempt.sending():
-            response = await self._async.handle_async_request(attempt.request)
-        body = _Body(self._session, attempt, response)
+            response = await inner.handle_async_request(attempt.request)
+            if attempt.may_resend(response):
+                await response.aread()
+                if again := attempt.resend(response):
+                    response = await inner.handle_async_request(again)
+        body = _body_class(library)(self._session, attempt, response)
         if body.due():
             await self._session.in_thread(attempt.settle)
         return body.as_response()
 
+    def _sender(self, library: Any, base: str, pool: str) -> Any:
+        if self._inner is not None:
+            if not isinstance(self._inner, getattr(library, base)):
+                raise TypeError(f"This client needs an {library.__name__}.{base} as `inner`.")
+            return self._inner
+        kind = getattr(library, pool)
+        with self._lock:
+            if kind not in self._pools:
+                # The SDKs' own default, which the library's would lower tenfold.
+                limits = library.Limits(max_connections=1000, max_keepalive_connections=100)
+                self._pools[kind] = kind(limits=limits)
+            return self._pools[kind]
+
     def close(self) -> None:
-        if isinstance(self._sync, httpx2.BaseTransport):
-            self._sync.close()
+        for sender in (self._inner, *self._pools.values()):
+            if close := getattr(sender, "close", None):
+                close()
 
     async def aclose(self) -> None:
-        if isinstance(self._async, httpx2.AsyncBaseTransport):
-            await self._async.aclose()
+        for sender in (self._inner, *self._pools.values()):
+            if close := getattr(sender, "aclose", None):
+                await close()
 
 
-class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+def _passes(request: httpx2.Request) -> bool:
+    return is_metered() or is_free(request.method, request.url.path, request.headers)
+
+
+def _refuse(library: Any, error: SpendcapError) -> httpx2.Response:
+    made = refusing_response(error)
+    response: httpx2.Response
+    response = library.Response(made.status_code, headers=made.headers.raw, content=made.content)
+    return response
+
+
+class _Body:
     """The provider's reply on its way to the SDK.
 
     The claim is settled before the bytes that end the reply are passed on, so a caller's next
-    request finds the hold gone. A reply that is closed or dropped early settles in the background.
+    request finds the hold gone. A reply that is closed or dropped early settles in the background,
+    since the garbage collector may be what calls.
     """
 
     def __init__(self, session: Session, attempt: Attempt, response: httpx2.Response) -> None:
@@ -91,50 +128,71 @@ class _Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):
         self._attempt = attempt
         self._response = response
         self._reply = attempt.receive(response)
-        self._abandon = weakref.finalize(self, attempt.abandon)
+        self._stop = weakref.finalize(self, attempt.settle, wait=False, stopped=True)
 
     def due(self) -> bool:
         """True once, when the cost is known. For an error status, that is before its body."""
-        return self._reply.reading.final and self._abandon.detach() is not None
+        return self._reply.final and self._stop.detach() is not None
 
     def as_response(self) -> httpx2.Response:
         headers = self._response.headers.copy()
         for name in ("Content-Encoding", "Content-Length"):  # The SDK gets the decoded bytes.
             headers.pop(name, None)
-        return httpx2.Response(
+        claim = self._attempt.claims[0]
+        if not isinstance(claim, OfflineClaim):  # The server will never know that one's id.
+            headers[CLAIM_HEADER] = claim.id
+        response: httpx2.Response = library_of(self._attempt.request).Response(
             self._response.status_code,
             headers=headers,
             stream=self,
             extensions=self._response.extensions,
         )
+        return response
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception:  # Not the caller's doing, so the provider may have gone on writing.
+            if self._stop.detach():
+                self._attempt.settle(wait=False)
+            raise
 
     def __iter__(self) -> Iterator[bytes]:
-        for chunk in self._response.iter_bytes():
-            passed = self._reply.feed(chunk)
-            if self.due():
-                self._attempt.settle()
-            yield passed
+        with self._reading():
+            for chunk in self._response.iter_bytes():
+                passed = self._reply.feed(chunk)
+                if self.due():
+                    self._attempt.settle()
+                yield passed
         passed = self._reply.end()
-        if self._abandon.detach():
+        if self.due():
             self._attempt.settle()
         yield passed
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        async with aclosing(self._response.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                passed = self._reply.feed(chunk)
-                if self.due():
-                    await self._session.in_thread(self._attempt.settle)
-                yield passed
+        with self._reading():
+            async with aclosing(self._response.aiter_bytes()) as chunks:
+                async for chunk in chunks:
+                    passed = self._reply.feed(chunk)
+                    if self.due():
+                        await self._session.in_thread(self._attempt.settle)
+                    yield passed
         passed = self._reply.end()
-        if self._abandon.detach():
+        if self.due():
             await self._session.in_thread(self._attempt.settle)
         yield passed
 
     def close(self) -> None:
-        self._abandon()
+        self._stop()
         self._response.close()
 
     async def aclose(self) -> None:
-        self._abandon()
+        self._stop()
         await self._response.aclose()
+
+
+@cache
+def _body_class(library: Any) -> type[_Body]:
+    """A client takes only a stream of its own library's classes."""
+    return type("Body", (_Body, library.SyncByteStream, library.AsyncByteStream), {})

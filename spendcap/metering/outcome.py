@@ -43,7 +43,7 @@ def settles(
     except (ValueError, TypeError, ArithmeticError) as error:
         log.warning("Booking a call as held, as its usage is unusable: %s", error)
         bodies = [{} for _ in range(held.claims)]
-    name = reply.reading.id or reply.request_id
+    name = "request_id" in SettleBody.__annotations__ and (reply.reading.id or reply.request_id)
     if isinstance(name, str) and name.isprintable() and 0 < len(name) <= limits.MAX_LABEL_LENGTH:
         bodies = [None if body is None else {**body, "request_id": name} for body in bodies]
     return bodies

@@ -25,14 +25,10 @@ class Reply:
 
     streamed = False
 
-    def __init__(self, request: Format, *, hide_usage: bool, hide_cost: bool) -> None:
+    def __init__(self) -> None:
         self.reading = Reading()
         self.request_id: str | None = None
         self.ended = False
-        self._request = request
-        self._hide_usage = hide_usage
-        self._hide_cost = hide_cost
-        self._kept = bytearray()
 
     @property
     def final(self) -> bool:
@@ -56,7 +52,16 @@ class Reply:
         """Read whatever was put off."""
 
 
-class JsonReply(Reply):
+class _ReadReply(Reply):
+    def __init__(self, request: Format, *, hide_usage: bool, hide_cost: bool) -> None:
+        super().__init__()
+        self._request = request
+        self._hide_usage = hide_usage
+        self._hide_cost = hide_cost
+        self._kept = bytearray()
+
+
+class JsonReply(_ReadReply):
     def feed(self, chunk: bytes) -> bytes:
         if len(self._kept) < MAX_KEPT_BYTES:
             self._kept += chunk
@@ -76,7 +81,7 @@ class JsonReply(Reply):
         return estimate.output_tokens(self._kept)
 
 
-class _Stream(Reply):
+class _Stream(_ReadReply):
     streamed = True
     _started = False
     _seen = 0
@@ -197,14 +202,13 @@ def reply_for(
 ) -> Reply:
     content_type, failed = headers.get("content-type", ""), not 200 <= status < 300
     asked_to_stream = request.body.get("stream") and "json" not in content_type
-    kind: type[Reply] = JsonReply
-    if failed or content_type.startswith(("audio/", "application/octet-stream")):
-        kind = EventReply if asked_to_stream and not failed else Reply
-    elif "amazon.eventstream" in content_type:
+    kind: type[_ReadReply] = JsonReply
+    if "amazon.eventstream" in content_type:
         kind = FrameReply
     elif "text/event-stream" in content_type or asked_to_stream:
         kind = EventReply
-    reply = kind(request, hide_usage=hide_usage, hide_cost=hide_cost)
+    unread = failed or content_type.startswith("audio/")
+    reply = Reply() if unread else kind(request, hide_usage=hide_usage, hide_cost=hide_cost)
     reply.request_id = next(filter(None, map(headers.get, _REQUEST_IDS)), None)
     if failed:
         reply.reading.error = reply.reading.final = True

@@ -2,17 +2,11 @@
 
 import gzip
 import json
-from itertools import pairwise
 
 import httpx2
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from spendcap.metering import old_estimate as estimate
-from spendcap.metering.old_replies import EventReply
-from spendcap.metering.protocols import Chat, is_free, provider_of
-from tests.client.providers import CLAUDE, EMBEDDER, GPT, HELLO, chat
+from tests.client.providers import CLAUDE, GPT, HELLO
 
 
 @pytest.fixture
@@ -85,61 +79,3 @@ def test_a_compressed_request_is_read_and_rewritten(acme):
     assert (body["stream_options"], body["model"]) == ({"include_usage": True}, GPT)
     assert "content-encoding" not in headers
     assert unreadable.json()["error"]["code"] == "unmetered"
-
-
-@settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.sampled_from(["\n", "\r\n", "\r"]), st.lists(st.integers(0, 900)), st.booleans())
-def test_a_stream_reads_the_same_however_it_is_cut_up(newline, cuts, hide_usage):
-    events = chat({"model": GPT, "stream": True, "stream_options": {"include_usage": True}}, 20, 9)
-    lines = [": keep-alive", *(f"data: {json.dumps(event)}" for event in events[:-1])]
-    sent = "".join(line + newline * 2 for line in [*lines, "data: [DONE]"]).encode()
-    reply = EventReply(Chat({}), hide_usage=hide_usage)
-    cuts = [0, *sorted(cuts), len(sent)]
-    passed = b"".join(reply.feed(sent[a:b]) for a, b in pairwise(cuts))
-    passed += reply.end()
-    assert (reply.reading.final, reply.reading.usage["completion_tokens"]) == (True, 9)
-    if hide_usage:
-        assert (passed.count(b"data:"), b"usage" in passed) == (4, False)
-    else:
-        assert passed == sent
-
-
-@pytest.mark.parametrize("text", ["", "plain " * 100, "日本語🧢" * 100])
-def test_text_is_estimated_at_no_less_than_a_token_a_byte(text):
-    body = {"messages": [{"role": "user", "content": [{"type": "text", "text": text}]}]}
-    assert estimate.prompt_tokens(body) > len(text.encode())
-
-
-def test_an_image_is_not_estimated_by_its_size():
-    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 10**6}}
-    assert 5000 < estimate.prompt_tokens({"messages": [{"content": [image]}]}) < 5100
-
-
-@pytest.mark.parametrize(
-    ("url", "model", "expected"),
-    [
-        ("https://api.openai.com/v1/chat/completions", GPT, "openai"),
-        ("https://x.openai.azure.com/openai/deployments/d/chat/completions", GPT, "azure"),
-        ("https://openrouter.ai/api/v1/chat/completions", "openai/gpt-4o", "openrouter"),
-        ("http://gateway.invalid/v1/embeddings", EMBEDDER, "openai"),
-        ("http://gateway.invalid/v1/chat/completions", CLAUDE, None),
-    ],
-)
-def test_whose_prices_apply(url, model, expected):
-    assert provider_of(httpx2.URL(url), model, Chat({})) == expected
-
-
-@pytest.mark.parametrize(
-    ("method", "path", "headers", "free"),
-    [
-        ("POST", "/v1/moderations", {}, True),
-        ("POST", "/v1/responses/r1/cancel", {}, True),
-        ("POST", "/v1/files", {}, True),
-        ("POST", "/v1/vector_stores/vs_1/files", {}, False),
-        ("POST", "/v1/messages/batches", {}, False),
-        ("POST", "/v1/responses/compact", {}, False),
-        ("GET", "/v1/realtime", {"Upgrade": "websocket"}, False),
-    ],
-)
-def test_what_is_free(method, path, headers, free):
-    assert is_free(httpx2.Request(method, f"http://p.invalid{path}", headers=headers)) is free

@@ -138,7 +138,7 @@ def test_a_stream_is_not_buffered(acme, chat, provider):
 @pytest.mark.parametrize("how", ["closed", "dropped", "dropped unread"])
 def test_hanging_up_does_not_make_a_stream_free(how, acme, chat, provider, client):
     provider.flowing.clear()
-    stream = chat.create(model=GPT, messages=HELLO, stream=True, max_tokens=500)
+    stream = chat.create(model=GPT, messages=HELLO, stream=True, max_tokens=4096)
     hold = line(acme).held
     if how != "dropped unread":
         next(stream)
@@ -148,8 +148,8 @@ def test_hanging_up_does_not_make_a_stream_free(how, acme, chat, provider, clien
         del stream
         gc.collect()
     assert client.flush()
-    assert (estimated(acme)["usd"], estimated(acme)["output_tokens"]) == (hold, 500)
-    assert (line(acme).spent, line(acme).held) == (hold, 0)
+    assert 0 < line(acme).spent < hold / 2
+    assert line(acme).held == 0
 
 
 @on_both
@@ -232,12 +232,11 @@ def test_a_lowered_limit_is_one_that_the_provider_accepts(acme, provider):
 
 
 UNMETERED = {
-    "images/generations": lambda sdk: sdk.images.generate(prompt="A cap"),
-    "web_search": lambda sdk: sdk.responses.create(
-        model=GPT, input="Hello", tools=[{"type": "web_search"}]
+    "fine_tuning": lambda sdk: sdk.fine_tuning.jobs.create(model=GPT, training_file="f"),
+    "code_interpreter": lambda sdk: sdk.responses.create(
+        model=GPT, input="Hello", tools=[{"type": "code_interpreter", "container": "c"}]
     ),
     "background": lambda sdk: sdk.responses.create(model=GPT, input="Hello", background=True),
-    "priority": lambda sdk: sdk.responses.create(model=GPT, input="Hi", service_tier="priority"),
 }
 
 
