@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 RENEW_SECONDS = 1.0
 TURN_SECONDS = 5.0  # after this, a job makes way if another tenant is waiting
+OVERSTAY_SECONDS = 30.0  # how long slow pages may then keep that tenant waiting
 STOP_SECONDS = 4.0  # what requests in flight still get when the worker is told to stop
 RETRY_WAITS = (0.2, 0.5, 1, 2, 4)
 _HOLD_MARGIN_SECONDS = 120
@@ -40,7 +41,7 @@ class Turn:
     """The `Spender` of one job.
 
     `pausing` is set when it should start nothing new, and `halt` when requests in flight must end
-    too: it is cancelled, it cannot go on, or it is `cut_off` because its worker is stopping.
+    too: it is cancelled, it cannot go on, or it is `cut_off`, to go on in a later turn.
     """
 
     def __init__(self, writer: TurnWriter, told_to_stop: Callable[[], bool]) -> None:
@@ -53,7 +54,7 @@ class Turn:
         self._writer = writer
         self._reader = Reader(self.job.tenant.slug)
         self._calls: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._started = self._renewed = time.monotonic()
+        self._started = self._renewed = self._nobody_waited = time.monotonic()
         self._failure: BaseException | None = None
 
     # For the worker's own thread.
@@ -86,16 +87,24 @@ class Turn:
         self.pausing.set()
         self._stop_at = min(self._stop_at, time.monotonic() + STOP_SECONDS)
         if time.monotonic() >= self._stop_at:
-            self.cut_off = True
-            self.halt.set()
+            self._cut_off()
+
+    def _cut_off(self) -> None:
+        self.cut_off = True
+        self.halt.set()
 
     def _renew(self) -> None:
         if self._writer.renew(self._seconds_run):
             self.halt.set()
         self._renewed = time.monotonic()
         others = tenants_in_line().exclude(pk=self.job.tenant_id)
-        if self._renewed - self._started >= TURN_SECONDS and others.exists():
-            self.pausing.set()
+        if self._renewed - self._started < TURN_SECONDS or not others.exists():
+            self._nobody_waited = self._renewed
+            return
+        self.pausing.set()
+        # A site can drip a page for an hour. A judge's calls and waits are short by themselves.
+        if self.job.kind != "judge" and self._renewed - self._nobody_waited >= OVERSTAY_SECONDS:
+            self._cut_off()
 
     def _fail(self, error: BaseException) -> None:
         self._failure = self._failure or error

@@ -88,6 +88,20 @@ def test_a_long_job_makes_way_and_then_repeats_nothing(site, judge, monkeypatch,
     assert job.spent["attempts"] == 20 + (kind == "crawl")
 
 
+def test_a_page_that_keeps_another_tenant_waiting_is_fetched_later(site, monkeypatch):
+    job = submit("fetch", urls=[site.page("/slow", "whole", stall=True)], total_seconds=600)
+    services.put_tenant("beta")
+    waiting = submit("fetch", "beta", urls=[site.url])
+    with monkeypatch.context() as impatient:
+        impatient.setattr(turn, "TURN_SECONDS", 0)
+        impatient.setattr(turn, "OVERSTAY_SECONDS", 0.5)
+        runners.run_next()
+    assert (job.results.count(), line.take().job) == (0, waiting)
+    site.go_on.set()
+    assert (work(job).stop_reason, results(job)[0]["text"]) == ("completed", "whole")
+    assert job.spent == {"attempts": 2, "bytes": 5}
+
+
 def test_a_later_turn_has_only_what_is_left_of_the_limits(site):
     job = submit("fetch", urls=[site.page("/", "x" * 500)], total_bytes=400)
     writer = line.take()
