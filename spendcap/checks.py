@@ -10,6 +10,14 @@ from django.db import connection
 from spendcap import conf
 from spendcap.outbound.addresses import parse_url
 
+_POSITIVE = (
+    "SPENDCAP_WEB_WORKERS",
+    "SPENDCAP_WEB_THREADS",
+    "SPENDCAP_JOB_WORKERS",
+    "SPENDCAP_CALLER_SECONDS",
+    "SPENDCAP_REPORT_SECONDS",
+)
+
 
 @checks.register()
 def ledger_settings(**kwargs: Any) -> list[checks.CheckMessage]:
@@ -37,7 +45,7 @@ def ledger_settings(**kwargs: Any) -> list[checks.CheckMessage]:
 
 
 @checks.register()
-def job_settings(**kwargs: Any) -> list[checks.CheckMessage]:
+def own_settings(**kwargs: Any) -> list[checks.CheckMessage]:
     faults = {}
     try:
         for network in conf.allowed_networks():
@@ -53,4 +61,7 @@ def job_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         faults["SPENDCAP_JOBS_PER_TENANT"] = "must be at least 1"
     if conf.job_retention().total_seconds() <= 0:
         faults["SPENDCAP_JOB_RETENTION_DAYS"] = "must be above 0"
+    for name in _POSITIVE:
+        if (value := getattr(settings, name, None)) is not None and not value > 0:
+            faults[name] = "must be above 0"
     return [checks.Error(f"{name}: {fault}.", id="spendcap.E010") for name, fault in faults.items()]

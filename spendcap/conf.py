@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from datetime import timedelta
 
+import django
 from django.conf import settings
+
+_SMTP = "django.core.mail.backends.smtp.EmailBackend"
 
 
 def allowed_networks() -> Sequence[str]:
@@ -40,11 +43,17 @@ def caller_seconds() -> float:
     return getattr(settings, "SPENDCAP_CALLER_SECONDS", 30)
 
 
+def has_mailers() -> bool:
+    """From Django 6.1 on, a project may set MAILERS, and then has no EMAIL_* settings."""
+    return django.VERSION >= (6, 1) and hasattr(settings, "MAILERS")
+
+
 def can_send_email() -> bool:
-    """Django's default is a mail server on localhost, which nobody has chosen."""
-    if settings.EMAIL_BACKEND != "django.core.mail.backends.smtp.EmailBackend":
-        return True
-    return bool(settings.is_overridden("EMAIL_HOST") and settings.EMAIL_HOST)  # type: ignore[misc]
+    """Not if mail goes by SMTP and no server is named."""
+    if not has_mailers():
+        return settings.EMAIL_BACKEND != _SMTP or bool(settings.EMAIL_HOST)
+    mailer = getattr(settings, "MAILERS", {}).get("default", {})
+    return mailer.get("BACKEND", _SMTP) != _SMTP or bool(mailer.get("OPTIONS", {}).get("host"))
 
 
 def is_demo() -> bool:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from email.utils import parseaddr
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from django.conf import settings
@@ -90,7 +90,7 @@ def _mail(delivery: Delivery) -> Outcome:
     data = _data(delivery.alert) if delivery.alert else None
     context = {"alert": data, "destination": delivery.destination.name}
     domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2]
-    mail.EmailMessage(
+    message = mail.EmailMessage(
         subject=f"[spendcap] {data['summary'] if data else 'A test alert'}",
         body=render_to_string("spendcap/alert_email.txt", context).strip() + "\n",
         to=[delivery.destination.email],
@@ -98,9 +98,18 @@ def _mail(delivery: Delivery) -> Outcome:
             "Message-ID": f"<{alerts.message_id(delivery)}@{punycode(domain)}>",
             "Auto-Submitted": "auto-generated",
         },
-        connection=mail.get_connection(timeout=SEND_SECONDS),
-    ).send()
+    )
+    _mailer().send_messages([message])
     return Outcome(True, "accepted by the mail server")
+
+
+def _mailer() -> Any:
+    django_mail: Any = mail  # its names differ between Django's versions
+    mailer = django_mail.mailers.default if conf.has_mailers() else django_mail.get_connection()
+    mailer.timeout = (
+        SEND_SECONDS  # each call makes a new one, so the project's own are as they were
+    )
+    return mailer
 
 
 def _data(alert: Alert) -> records.Record:

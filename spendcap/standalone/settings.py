@@ -9,6 +9,7 @@ from django.http.request import split_domain_port
 
 from spendcap.schedule import BEAT_SCHEDULE
 from spendcap.standalone.data_dir import secret_key
+from spendcap.standalone.mail import mail_settings
 from spendcap.standalone.proxy import read_public_url
 
 env = environ.Env()
@@ -95,9 +96,7 @@ AXES_LOCKOUT_TEMPLATE = "spendcap/locked_out.html"
 AXES_DISABLE_ACCESS_LOG = True
 AXES_VERBOSE = False
 
-EMAIL_HOST = ""  # not Django's default, localhost
-if env.str("SPENDCAP_EMAIL_URL", ""):
-    vars().update(env.email_url("SPENDCAP_EMAIL_URL"))
+vars().update(mail_settings(env.str("SPENDCAP_EMAIL_URL", "")))
 DEFAULT_FROM_EMAIL = env.str("SPENDCAP_EMAIL_FROM", f"spendcap@{_public.hostname or 'localhost'}")
 
 _database: dict[str, Any] = {

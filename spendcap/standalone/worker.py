@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from billiard import active_children
 from celery import signals
+from celery.worker import state
 
 from spendcap.standalone.celery import app
 
@@ -17,6 +19,16 @@ def _settle_in(**kwargs: Any) -> None:
     gc.freeze()
     # Celery announces every signal there, past any log level. Logs and `print` do not use it.
     sys.__stdout__ = Path(os.devnull).open("w")  # type: ignore[misc]  # noqa: SIM115
+
+
+@signals.worker_shutting_down.connect
+def _leave_if_idle(**kwargs: Any) -> None:
+    """Celery's own way out sleeps for seconds. A message on its way here only wakes a worker, and
+    beat sends another. With work in hand, the supervisor's next signal brings us back here."""
+    if not state.reserved_requests:
+        for process in active_children():
+            process.terminate()
+        os._exit(0)
 
 
 if __name__ == "__main__":

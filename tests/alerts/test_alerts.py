@@ -11,6 +11,7 @@ from spendcap.alerts import deliveries, sending
 from spendcap.alerts.destinations import new_secret
 from spendcap.errors import InvalidError
 from spendcap.models import Alert, AuditEvent, Claim, Delivery, Destination
+from spendcap.standalone.mail import mail_settings
 from tests.harness.api import Api
 from tests.harness.install import ROOT, wait_for
 from tests.harness.receivers import Mailbox, Webhooks
@@ -27,9 +28,13 @@ def hooks(settings):
 @pytest.fixture
 def mailbox(settings):
     with Mailbox() as mailbox:
-        settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
-        settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", mailbox.port
+        set_mail_server(settings, f"smtp://127.0.0.1:{mailbox.port}")
         yield mailbox
+
+
+def set_mail_server(settings, url):
+    for name, value in mail_settings(url).items():
+        setattr(settings, name, value)
 
 
 def webhook(hooks, name, **fields):
@@ -240,7 +245,7 @@ def test_the_mail_servers_refusal_is_logged(acme, mailbox):
 
 
 def test_with_no_mail_server_set_none_is_tried(acme, settings, monkeypatch):
-    settings.EMAIL_BACKEND = "django.core.mail.backends.smtp.EmailBackend"
+    set_mail_server(settings, "")
     monkeypatch.setattr(smtplib.SMTP, "connect", lambda *args: pytest.fail("it connected"))
     services.put_destination("ops", email="ops@example.com")
     raise_alerts(80)

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import socket
@@ -63,6 +64,7 @@ class Command(SpendcapCommand):
             )
         if only in (None, "beat"):
             parts["beat"] = _part("beat")
+        gc.freeze()  # so that the exit need not scan all that Django loaded
         supervise(parts)
 
     def _greet(self, host: str, port: int, password: str | None) -> None:
@@ -110,8 +112,7 @@ def _web(address: str, port: int) -> list[str]:
 
 def _default_web_processes() -> int:
     """Few, since the fewer there are, the more claims share a commit. SQLite has one writer."""
-    cores = os.cpu_count() or 1
-    return 1 if connection.vendor == "sqlite" else min(max(cores // 2, 1), 3)
+    return 2 if connection.vendor == "postgresql" and (os.cpu_count() or 1) >= 4 else 1
 
 
 def _part(module: str, *arguments: object) -> list[str]:
