@@ -2,13 +2,13 @@
 
 import gc
 import sys
-from select import POLLIN, poll
-from typing import Any
 
 from django.core import signals
 from django.core.cache import close_caches
-from django.db import close_old_connections, connections, reset_queries
+from django.db import close_old_connections, reset_queries
 from django.urls import get_resolver
+
+from spendcap.db.connections import drop_dead_connection
 
 
 def tune() -> None:
@@ -17,23 +17,10 @@ def tune() -> None:
     # No query log and no cache needs tidying, and a broken connection is closed after its request.
     signals.request_started.disconnect(reset_queries)
     signals.request_started.disconnect(close_old_connections)
-    signals.request_started.connect(_drop_dead_connection)
+    signals.request_started.connect(lambda **_: drop_dead_connection(), weak=False)
     signals.request_finished.disconnect(close_caches)
     # What start-up loaded stays for good, and a batch's many small objects form no cycles.
     gc.freeze()
     gc.set_threshold(20_000)
     # A thread that holds a tenant's lock should not wait 5 ms for the interpreter after each query.
     sys.setswitchinterval(0.0005)
-
-
-def _drop_dead_connection(**kwargs: Any) -> None:
-    """An idle PostgreSQL connection has something to read only when the server has hung up.
-
-    Django's own health check would cost every request a query.
-    """
-    database = connections["default"]
-    if database.vendor == "postgresql" and database.connection and not database.connection.closed:
-        socket = poll()
-        socket.register(database.connection, POLLIN)
-        if socket.poll(0):
-            database.close()

@@ -16,7 +16,7 @@ from django.conf import settings
 from django.core import signals
 from django.core.handlers.asgi import ASGIRequest
 from django.core.handlers.base import BaseHandler
-from django.http import HttpRequest, HttpResponseBase
+from django.http import FileResponse, HttpRequest, HttpResponseBase
 from django.urls import set_script_prefix
 
 from spendcap.api import wire
@@ -89,6 +89,8 @@ class DjangoSide:
         set_script_prefix(settings.FORCE_SCRIPT_NAME or request.META["SCRIPT_NAME"])
         signals.request_started.send(sender=type(self))
         response = self._handler.get_response(request)
+        if isinstance(response, FileResponse):
+            response.block_size = 64 * 1024  # each piece is a trip from the loop to the thread
         if response.streaming:
             thread.close_afterwards(response.close)
         else:
