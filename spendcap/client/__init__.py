@@ -3,6 +3,7 @@
 from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
+from spendcap.client._instrument import Instrumentation
 from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
 from spendcap.client._refusal import refusal
 from spendcap.client._scope import labels, tenant
@@ -18,6 +19,7 @@ __all__ = [
     "Claim",
     "ClaimRecord",
     "Client",
+    "Instrumentation",
     "Job",
     "MeteringTransport",
     "Tenant",

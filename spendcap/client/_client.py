@@ -1,18 +1,21 @@
 """The way in: one client for a server and a key."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import httpx2
 
+from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
 from spendcap.client._ceiling import Ceiling
 from spendcap.client._claimant import Claimant
 from spendcap.client._http import HttpConnection
+from spendcap.client._instrument import Instrumentation
+from spendcap.client._instrument.meter import Meter
 from spendcap.client._records import Usage, read
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import Tenant
-from spendcap.client._wire import AmountLike, checked_labels, segment, usage_query
+from spendcap.client._wire import AmountLike, checked_labels, segment, tenant_path, usage_query
 from spendcap.errors import InvalidError
 from spendcap.rules.amounts import Labels
 
@@ -44,9 +47,37 @@ class ClientBase:
         connection = HttpConnection(url, key, timeout, retries, transport)
         self._session = Session(connection, Ceiling(connection.url, ceiling) if ceiling else None)
 
+    def instrument(
+        self,
+        *,
+        default_tenant: str | None = None,
+        ignore: Iterable[str] = (),
+        provider: str | None = None,
+        default_output_tokens: int = DEFAULT_OUTPUT_TOKENS,
+        min_output_tokens: int | None = None,
+        estimate_input: Callable[[dict[str, Any]], int] | None = None,
+        allow_unmetered: bool = False,
+    ) -> Instrumentation:
+        """Meter every provider call of this process, for the tenant of its `with tenant(...)`.
+
+        A paid call outside any such block is refused, unless there is a `default_tenant`.
+        Calls to the hosts in `ignore` are left alone. The rest is as for `Tenant.transport`.
+        """
+        if default_tenant is not None:
+            segment(default_tenant, "default_tenant")
+        metering = Metering(
+            claimant=Claimant(self._session, "", {}),
+            provider=provider,
+            default_output_tokens=default_output_tokens,
+            min_output_tokens=min_output_tokens,
+            estimate_input=estimate_input,
+            allow_unmetered=allow_unmetered,
+        )
+        hosts = [ignore] if isinstance(ignore, str) else ignore
+        return Instrumentation(Meter(metering, default_tenant, frozenset(map(str.lower, hosts))))
+
     def _claimant(self, slug: str, labels: Labels | None) -> Claimant:
-        path = f"/tenants/{segment(slug, 'tenant')}"
-        return Claimant(self._session, path, checked_labels(labels or {}))
+        return Claimant(self._session, tenant_path(slug), checked_labels(labels or {}))
 
 
 class Client(ClientBase):

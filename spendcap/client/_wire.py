@@ -88,6 +88,10 @@ def segment(name: str, field: str) -> str:
     return quote(name, safe="")
 
 
+def tenant_path(slug: str) -> str:
+    return f"/tenants/{segment(slug, 'tenant')}"
+
+
 def moment(value: datetime | None, field: str) -> str | None:
     return None if value is None else check(Moment, value, field=field).isoformat()
 

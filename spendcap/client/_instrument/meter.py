@@ -1,0 +1,64 @@
+"""What the hooks share: whether a request is theirs to meter, and for whom."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import httpx2
+
+from spendcap.client._attempt import Metering
+from spendcap.client._instrument.paid import may_be_paid
+from spendcap.client._refusal import refusal_in, refusing_response
+from spendcap.client._scope import current_block, is_metered
+from spendcap.client._transport import Inner, MeteringTransport
+from spendcap.client._wire import tenant_path
+from spendcap.errors import UnmeteredError
+
+Hook = tuple[type, str, Callable[[Any], Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Meter:
+    """One `instrument()`. The claimant of `metering` is pointed at each call's tenant."""
+
+    metering: Metering
+    default_tenant: str | None
+    ignore: frozenset[str]
+
+    def transport(self, inner: Inner) -> Any:
+        """For one paid request, which `inner` sends."""
+        slug = current_block().tenant or self.default_tenant
+        if slug is None:
+            return httpx2.MockTransport(_refuse_for_no_tenant)
+        claimant = replace(self.metering.claimant, path=tenant_path(slug))
+        return MeteringTransport(claimant.session, replace(self.metering, claimant=claimant), inner)
+
+
+meters: list[Meter] = []  # The latest is in force.
+
+
+def meter_for(method: str, url: object, headers: Any) -> Meter | None:
+    """None for other traffic, as far as can be told without touching the body."""
+    if is_metered() or not (latest := meters[-1:]):
+        return None
+    try:
+        request = httpx2.Request(method, str(url), headers=headers)
+    except (httpx2.InvalidURL, ValueError, TypeError):  # No provider's SDK would write that.
+        return None
+    return latest[0] if request.url.host not in latest[0].ignore and may_be_paid(request) else None
+
+
+def raise_refusal(response: httpx2.Response) -> None:
+    """For the libraries that hand an exception to their caller as it is."""
+    if response.is_closed and response.status_code == 402 and (error := refusal_in(response.text)):
+        raise error
+
+
+def _refuse_for_no_tenant(request: httpx2.Request) -> httpx2.Response:
+    return refusing_response(
+        UnmeteredError(
+            f"{request.method} {request.url.host}{request.url.path} costs money, and is outside "
+            "any `with tenant(...)` block. A new thread starts outside: carry the block over with "
+            "contextvars.copy_context().run, or pass default_tenant to instrument()."
+        )
+    )

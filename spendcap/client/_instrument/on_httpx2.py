@@ -1,0 +1,77 @@
+"""httpx2. A client is hooked where it picks a transport, so that any transport is covered."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import httpx2
+
+from spendcap.client._instrument.meter import Hook, Meter, meter_for
+from spendcap.client._instrument.paid import is_paid
+from spendcap.client._transport import MeteringTransport
+
+# These call an application in this process, whose own calls are the ones to meter.
+_IN_PROCESS = ("ASGITransport", "WSGITransport", "_TestClientTransport")
+
+
+class Watched:
+    """Stands in for a client's transport, for one request."""
+
+    def __init__(self, inner: Any) -> None:
+        self.inner = inner
+
+    def handle_request(self, request: Any) -> Any:
+        if meter := self._meter(request):
+            request.read()
+            if is_paid(self.ours(request)):
+                return self.send(meter, request)
+        return self.inner.handle_request(request)
+
+    async def handle_async_request(self, request: Any) -> Any:
+        if meter := self._meter(request):
+            await request.aread()
+            if is_paid(self.ours(request)):
+                return await self.asend(meter, request)
+        return await self.inner.handle_async_request(request)
+
+    def ours(self, request: Any) -> Any:
+        return request
+
+    def send(self, meter: Meter, request: Any) -> Any:
+        return meter.transport(self.inner).handle_request(request)
+
+    async def asend(self, meter: Meter, request: Any) -> Any:
+        return await meter.transport(self.inner).handle_async_request(request)
+
+    def _meter(self, request: Any) -> Meter | None:
+        if type(self.inner).__name__ in _IN_PROCESS:
+            return None
+        meter = meter_for(request.method, request.url, request.headers.raw)
+        return None if meter is None or _meters_itself(self.inner) else meter
+
+
+def _meters_itself(transport: object, depth: int = 4) -> bool:
+    """A tenant's own transport decides who pays, also from inside one that retries or traces."""
+    if isinstance(transport, MeteringTransport):
+        return True
+    held = getattr(transport, "__dict__", {}).values() if depth else ()
+    return any(
+        _meters_itself(each, depth - 1)
+        for each in held
+        if hasattr(each, "handle_request") or hasattr(each, "handle_async_request")
+    )
+
+
+def client_hooks(library: Any, watched: type[Watched]) -> list[Hook]:
+    wrap = partial(_watching, watched)
+    return [
+        (client, "_transport_for_url", wrap) for client in (library.Client, library.AsyncClient)
+    ]
+
+
+def _watching(watched: type[Watched], pick: Callable[..., Any]) -> Callable[..., Any]:
+    return wraps(pick)(lambda client, url: watched(pick(client, url)))
+
+
+def hooks() -> list[Hook]:
+    return client_hooks(httpx2, Watched)

@@ -1,0 +1,57 @@
+"""Tells a call to a model's provider from the rest of a program's traffic.
+
+To a provider's host, or from a provider's SDK, all is paid that is not known to be free. Elsewhere
+a request must have a provider's route and name a model, since many an API has a `/messages`.
+"""
+
+import re
+from functools import cache
+
+import httpx2
+from genai_prices.data_snapshot import get_snapshot
+
+from spendcap.metering.protocols import is_free, protocol_of
+
+# The price list's patterns for these also match hosts that serve anything at all.
+_TOO_WIDE = ("azure", "cursor", "google", "modal")
+_HOSTS = (
+    r"https://(generativelanguage|([a-z0-9-]+-)?aiplatform)[a-z.]*\.googleapis\.com/",
+    r"https://[^/]+\.(openai|services\.ai)\.azure\.com/",
+    r"https://[^/]*\bbedrock-(agent-)?runtime[a-z0-9.-]*\.amazonaws\.com/",
+)
+_is_sdk = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/Python|google-genai-sdk/").search
+_model_in_path = re.compile(r"/(models?|deployments)/.|/chat/completions").search
+_model_in_body = re.compile(rb'"model"\s*:|name="model"').search
+_KEY_HEADERS = ("Authorization", "X-Api-Key", "X-Goog-Api-Key", "Api-Key")
+
+
+def may_be_paid(request: httpx2.Request) -> bool:
+    if is_free(request) or _is_for_gateway(request):
+        return False
+    return _is_for_provider(request) or protocol_of(request) is not None
+
+
+def is_paid(request: httpx2.Request) -> bool:
+    """For a request that `may_be_paid`, once its body is read."""
+    return _is_for_provider(request) or bool(
+        _model_in_path(request.url.path)
+        or _model_in_body(request.content)
+        or request.url.path.endswith("/v1/systemone")  # The judge's body may be compressed.
+    )
+
+
+def _is_for_provider(request: httpx2.Request) -> bool:
+    user_agent = request.headers.get("User-Agent", "")
+    return bool(_hosts().match(str(request.url)) or _is_sdk(user_agent))
+
+
+def _is_for_gateway(request: httpx2.Request) -> bool:
+    """spendcap's gateway meters what it is sent."""
+    keys = (request.headers.get(name, "").removeprefix("Bearer ") for name in _KEY_HEADERS)
+    return "/gateway/" in request.url.path and any(key.startswith("sc_") for key in keys)
+
+
+@cache
+def _hosts() -> re.Pattern[str]:
+    listed = [each.api_pattern for each in get_snapshot().providers if each.id not in _TOO_WIDE]
+    return re.compile("|".join(f"(?:{pattern})" for pattern in (*_HOSTS, *listed)))
