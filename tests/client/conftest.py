@@ -6,7 +6,7 @@ import pytest
 
 from spendcap.client import AsyncClient, Client
 from spendcap.testing import FakeJudge, FakeServer
-from tests.client.providers import Provider
+from tests.client.more_providers import Provider
 
 
 class Wire(httpx2.BaseTransport):

@@ -42,10 +42,21 @@ def meter_for(method: str, url: object, headers: Any) -> Meter | None:
     if is_metered() or not (latest := meters[-1:]):
         return None
     try:
-        request = httpx2.Request(method, str(url), headers=headers)
-    except (httpx2.InvalidURL, ValueError, TypeError):  # No provider's SDK would write that.
+        request = as_request(method, url, headers)
+    except httpx2.InvalidURL:  # No provider's SDK would write that.
         return None
     return latest[0] if request.url.host not in latest[0].ignore and may_be_paid(request) else None
+
+
+def as_request(method: str, url: object, headers: Any, body: object = None) -> httpx2.Request:
+    """A form or a stream cannot be read twice, so it counts as a body that is not understood."""
+    content = body.encode() if isinstance(body, str) else body
+    return httpx2.Request(
+        method,
+        str(url),
+        headers=httpx2.Headers(list(headers), encoding="utf-8"),
+        content=bytes(content) if isinstance(content, bytes | bytearray) else None,
+    )
 
 
 def raise_refusal(response: httpx2.Response) -> None:

@@ -10,7 +10,14 @@ import httpx2
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from spendcap.client._instrument.bridge import Sender, carrying
-from spendcap.client._instrument.meter import Hook, Meter, meter_for, meters, raise_refusal
+from spendcap.client._instrument.meter import (
+    Hook,
+    Meter,
+    as_request,
+    meter_for,
+    meters,
+    raise_refusal,
+)
 from spendcap.client._instrument.paid import is_paid
 from spendcap.client._scope import is_metered
 
@@ -24,22 +31,14 @@ def _metering(original: Callable[..., Any]) -> Callable[..., Any]:
         if meters and not is_metered():
             url, headers = str(session._build_url(str_or_url)), CIMultiDict(session.headers)
             headers.update(options.get("headers") or {})
-            if meter := meter_for(method, url, list(headers.items())):
-                content = _content(session, options)
-                ours = httpx2.Request(method, url, headers=list(headers.items()), content=content)
-                if is_paid(ours):
+            if meter := meter_for(method, url, headers.items()):
+                json = options.get("json")
+                body = options.get("data") if json is None else session.json_serialize(json)
+                if is_paid(ours := as_request(method, url, headers.items(), body)):
                     return await _Exchange(send, ours, headers).run(meter)
         return await send({})
 
     return request
-
-
-def _content(session: aiohttp.ClientSession, options: dict[str, Any]) -> bytes | str:
-    """A form or a stream cannot be read twice, so it counts as a body that is not understood."""
-    if options.get("json") is not None:
-        return session.json_serialize(options["json"])
-    data = options.get("data")
-    return data if isinstance(data, bytes | str) else b""
 
 
 class _Exchange:

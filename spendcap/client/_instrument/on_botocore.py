@@ -31,7 +31,9 @@ def _metering(original: Callable[..., Any]) -> Callable[..., Any]:
             # botocore has read all that it does not stream.
             body = RawStream(sent.raw) if request.stream_output else httpx2.ByteStream(sent.content)
             return httpx2.Response(
-                sent.status_code, headers=list(sent.headers.items()), stream=body
+                sent.status_code,
+                headers=httpx2.Headers(list(sent.headers.items()), encoding="latin-1"),
+                stream=body,
             )
 
         reply = send_metered(request, send_ours, _not_sent)

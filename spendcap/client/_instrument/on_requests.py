@@ -24,7 +24,7 @@ def _metering(original: Callable[..., Any]) -> Callable[..., Any]:
     def send(adapter: HTTPAdapter, request: Any, *args: Any, **kwargs: Any) -> Any:
         def send_ours(_: httpx2.Request) -> httpx2.Response:
             raw = original(adapter, request, *args, **kwargs).raw
-            headers = list(raw.headers.items())
+            headers = httpx2.Headers(list(raw.headers.items()), encoding="latin-1")
             return httpx2.Response(raw.status, headers=headers, stream=RawStream(raw))
 
         reply = send_metered(request, send_ours, _not_sent)

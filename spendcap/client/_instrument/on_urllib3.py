@@ -8,7 +8,7 @@ import httpx2
 import urllib3
 
 from spendcap.client._instrument.bridge import Sender, carrying
-from spendcap.client._instrument.meter import meter_for, raise_refusal
+from spendcap.client._instrument.meter import as_request, meter_for, raise_refusal
 from spendcap.client._instrument.paid import is_paid
 
 Send = Callable[[httpx2.Request], httpx2.Response]
@@ -16,20 +16,14 @@ Send = Callable[[httpx2.Request], httpx2.Response]
 
 def send_metered(request: Any, send: Send, not_sent: Callable[[Exception], bool]) -> "Reply | None":
     """Claim for a prepared request, `send` it, and give the reply. None if it is not paid."""
-    meter = meter_for(request.method, request.url, list(request.headers.items()))
+    meter = meter_for(request.method, request.url, request.headers.items())
     if meter is None:
         return None
     body = request.body
     if hasattr(body, "seek"):
         start, body = body.tell(), body.read()
         request.body.seek(start)
-    content = bytes(body) if isinstance(body, bytearray) else body
-    ours = httpx2.Request(
-        request.method,
-        request.url,
-        headers=list(request.headers.items()),
-        content=content if isinstance(content, bytes | str) else b"",
-    )
+    ours = as_request(request.method, request.url, request.headers.items(), body)
     if not is_paid(ours):
         return None
 
