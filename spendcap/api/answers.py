@@ -1,5 +1,6 @@
 """The shapes of the API's answers, for the OpenAPI schema. A test holds the views to them."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NewType, NotRequired
 from uuid import UUID
@@ -8,7 +9,7 @@ from typing_extensions import TypedDict
 
 from spendcap.rules.bodies import Role
 from spendcap.rules.caps import Mode, Source
-from spendcap.rules.claims import State
+from spendcap.rules.shown import ShownClaim
 from spendcap.rules.windows import Period
 
 Amount = int | str
@@ -27,17 +28,9 @@ class Problem(TypedDict):
     field: NotRequired[str]
 
 
-class Claim(TypedDict):
-    id: UUID
-    state: State
-    granted: Amounts
-    settled: Amounts | None
-    overrun: Amounts
-    truncated: bool
-    estimated: bool
-    labels: Labels
-    created_at: datetime
-    expires_at: datetime
+@dataclass(frozen=True, kw_only=True)
+class Claim(ShownClaim):
+    """A claim as it stands. Only the state `held` permits spending."""
 
 
 class Outcome(TypedDict):
@@ -148,10 +141,13 @@ class Meter(TypedDict):
 class Price(TypedDict):
     model: str
     provider: str | None
-    input: str
-    output: str
+    input: str | None
+    output: str | None
     cache_read: str | None
     cache_write: str | None
+    details: dict[str, str]
+    tiers: dict[str, str]
+    same_as: str | None
 
 
 class Key(TypedDict):

@@ -9,12 +9,12 @@ from typing_extensions import TypedDict
 
 from spendcap.api.endpoint import Endpoint
 from spendcap.api.paging import from_text, narrowed
+from spendcap.ledger.prices import with_model
 from spendcap.models import Entry, Tenant
 from spendcap.models.ledger import EntryKind
 from spendcap.models.meters import all_meters
 from spendcap.reports.usage import Usage, find_entries, usage
 from spendcap.rules.fields import LabelSet, MeterName, Moment, Name
-from spendcap.rules.operations import with_model
 from spendcap.rules.windows import Calendar
 
 
@@ -42,7 +42,7 @@ class EntriesFilter(RangeFilter, total=False):
 class UsageFilter(RangeFilter, total=False):
     interval: Literal["minute", "hour", "day", "week", "month"]
     group_by: Name
-    """Up to four of `tenant`, `model`, `kind` and `label.NAME`, with commas between."""
+    """Up to four of `tenant`, `model`, `provider`, `kind` and `label.NAME`, between commas."""
 
 
 def whose(view: Endpoint) -> Tenant | None:

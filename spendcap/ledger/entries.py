@@ -20,6 +20,7 @@ class EntryRow(Struct):
     claim_id: str | None = None
     estimated: bool = False
     priced_as: str = ""
+    provider: str = ""
     adjustment_id: int | None = None
 
 
@@ -27,9 +28,11 @@ def of_claim(before: Claim | None, claim: Claim, kind: str) -> list[EntryRow]:
     was = before.booked if before else {}
     if not (was or claim.booked):
         return []
-    labels, at = claim.labels, claim.created_at
+    labels, at, provider = claim.labels, claim.created_at, claim.provider
     return [
-        EntryRow(kind, meter, part.amount, labels, at, claim.id, part.estimated, part.priced_as)
+        EntryRow(
+            kind, meter, part.amount, labels, at, claim.id, part.estimated, part.priced_as, provider
+        )
         for meter, part in differences(was, claim.booked)
     ]
 

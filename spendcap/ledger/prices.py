@@ -1,34 +1,60 @@
-"""A model's price: an admin's own if there is one, else the list's."""
+"""The prices in force: the admins' own, which each process keeps a copy of, and the list's."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from django.utils import timezone
 
+from spendcap import models
 from spendcap.db.database import Database
-from spendcap.rules.operations import Prices
-from spendcap.rules.prices import Price, Rates, listed_price, model_name
+from spendcap.rules import operations
+from spendcap.rules.amounts import Labels
+from spendcap.rules.prices import OwnPrice, Price, PriceList, model_name
 
-# The name as given beats the list's name for it, and one provider beats any.
-_FIND_PRICE = """
-    SELECT model, input, output, COALESCE(cache_read, input), COALESCE(cache_write, input)
-    FROM spendcap_price WHERE model IN (%(given)s, %(listed)s) AND provider IN (%(provider)s, '')
-    ORDER BY model = %(given)s DESC, provider DESC LIMIT 1
-"""
+_STAMP = "SELECT COALESCE(SUM(stamp), 0) FROM spendcap_price"
 
 
-def price_list() -> Prices:
-    """Prices for one batch or group of requests. It keeps what it has looked up."""
-    known: dict[tuple[str, str | None], Price | None] = {}
-
-    def find(model: str, provider: str | None) -> Price | None:
-        if (model, provider) not in known:
-            known[model, provider] = price_of(model, provider)
-        return known[model, provider]
-
-    return find
+class _Copy(NamedTuple):
+    stamp: int
+    minute: datetime
+    prices: PriceList
 
 
-def price_of(model: str, provider: str | None) -> Price | None:
-    names = {"given": model.lower(), "listed": model_name(model, provider)}
-    own = Database().one(_FIND_PRICE, {**names, "provider": (provider or "").lower()})
-    if own:
-        return Price(own[0], (Rates(*own[1:]),))
-    return listed_price(model, provider, timezone.now())
+_copy: _Copy | None = None
+
+
+class StoredPrices:
+    """Prices for one batch or group of requests. It asks the database once, and only if needed."""
+
+    @cached_property
+    def _list(self) -> PriceList:
+        return current_prices()
+
+    def price(self, model: str, provider: str | None) -> Price | None:
+        return self._list.price(model, provider)
+
+    def name(self, model: str, provider: str | None) -> str:
+        listed = model_name(model, provider)
+        return listed if listed == model.lower() else self._list.name(model, provider)
+
+
+def price_list() -> StoredPrices:
+    return StoredPrices()
+
+
+def current_prices() -> PriceList:
+    """Every change to a price changes the sum of their stamps, so the copy is never stale."""
+    global _copy
+    [stamp] = Database().one(_STAMP)
+    copy, minute = _copy, timezone.now().replace(second=0, microsecond=0)
+    if copy is None or (copy.stamp, copy.minute) != (stamp, minute):
+        rows: list[Any] = list(models.Price.objects.values_list("stamp", *OwnPrice._fields))
+        prices = PriceList(minute, (OwnPrice(*row[1:]) for row in rows))
+        copy = _copy = _Copy(sum(row[0] for row in rows), minute, prices)
+    return copy.prices
+
+
+def with_model(labels: Labels, model: str | None = None, *, field: str = "labels") -> Labels:
+    """Labels as claims have them: a model goes by the list's name, or by that of its own price."""
+    return operations.with_model(labels, model, field=field, names=price_list().name)

@@ -3,23 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spendcap.db.database import Database
 from spendcap.errors import SpendcapError
 from spendcap.ledger import claims
-from spendcap.ledger.prices import price_list
+from spendcap.ledger.prices import StoredPrices, price_list
 from spendcap.models.meters import decimals
 from spendcap.rules import reading
-from spendcap.rules.operations import Prices
 
 
 class Reader(reading.Reader):
-    """Readers that share `prices` look each model's price up once."""
+    """Readers that share `prices` ask the database for them once."""
 
     def __init__(
-        self, tenant: str, *, may_backdate: bool = True, prices: Prices | None = None
+        self, tenant: str, *, may_backdate: bool = True, prices: StoredPrices | None = None
     ) -> None:
         prices = prices or price_list()
-        super().__init__(tenant, decimals, prices, _provider_of, may_backdate=may_backdate)
+        super().__init__(tenant, decimals, prices, may_backdate=may_backdate)
 
 
 def run_batch(
@@ -30,8 +28,3 @@ def run_batch(
     read = [reader.any(item) for item in items]
     outcomes = iter(claims.run(tenant, [op for op in read if not isinstance(op, SpendcapError)]))
     return [op if isinstance(op, SpendcapError) else next(outcomes) for op in read]
-
-
-def _provider_of(claim_id: str) -> str | None:
-    row = Database().one("SELECT provider FROM spendcap_claim WHERE id = %(id)s", {"id": claim_id})
-    return row[0] if row else None

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from decimal import Decimal
 from typing import Any, Unpack
 from uuid import UUID
 
@@ -12,28 +10,16 @@ from spendcap.errors import SpendcapError
 from spendcap.ledger.claims import Done, run_one
 from spendcap.ledger.requests import Reader, run_batch
 from spendcap.models.meters import decimals
-from spendcap.rules.amounts import Units, to_number
+from spendcap.rules.amounts import to_number
 from spendcap.rules.bodies import BatchBody, ClaimBody, ExtendBody, SettleBody, SpendBody
-from spendcap.rules.claims import State
 from spendcap.rules.fields import check
-
-Numbers = dict[str, int | Decimal]
+from spendcap.rules.shown import ShownClaim, show
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClaimResult:
+class ClaimResult(ShownClaim):
     """A claim as it stands. Only the state "held" permits spending."""
 
-    id: str
-    state: State
-    granted: Numbers
-    settled: Numbers | None
-    overrun: Numbers
-    truncated: bool
-    estimated: bool
-    labels: dict[str, str]
-    created_at: datetime
-    expires_at: datetime
     replayed: bool
 
 
@@ -80,21 +66,4 @@ def batch(
 
 
 def _result(done: Done) -> ClaimResult:
-    claim = done.claim
-    return ClaimResult(
-        id=str(UUID(claim.id)),
-        state=claim.state,
-        granted=_numbers(claim.granted),
-        settled=_numbers(claim.settled) if claim.settled else None,
-        overrun=_numbers(claim.overrun),
-        truncated=claim.truncated,
-        estimated=claim.estimated,
-        labels=dict(claim.labels),
-        created_at=claim.created_at,
-        expires_at=claim.expires_at,
-        replayed=done.replayed,
-    )
-
-
-def _numbers(units: Units) -> Numbers:
-    return {meter: to_number(amount, decimals(meter)) for meter, amount in units.items()}
+    return ClaimResult(**show(done.claim, decimals, to_number), replayed=done.replayed)

@@ -36,6 +36,8 @@ class Claim(Idempotent):
     given_back = models.BooleanField()
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField()
+    request_id = models.CharField(max_length=200, null=True)  # noqa: DJ001
+    pricing = models.JSONField(null=True)
 
     class Meta:
         indexes = [
@@ -45,7 +47,12 @@ class Claim(Idempotent):
                 condition=Q(state="held"),
                 name="spendcap_claim_open",
             ),
-            # Ordinary claims are in neither, and so pay for neither.
+            # Ordinary claims are in none of the rest, and so pay for none.
+            models.Index(
+                fields=["tenant", "request_id"],
+                condition=Q(request_id__isnull=False),
+                name="spendcap_claim_request",
+            ),
             *(
                 models.Index(
                     fields=["tenant", "created_at"],
@@ -103,6 +110,8 @@ class Entry(models.Model):
     labels = models.JSONField()
     estimated = models.BooleanField()
     priced_as = models.CharField(max_length=200, blank=True)
+    # Its claim's, or "". Null on entries from before this column: there, ask the claim.
+    provider = models.CharField(max_length=200, null=True, blank=True)  # noqa: DJ001
     at = models.DateTimeField(help_text="Decides the window that it counts in.")
     booked_at = models.DateTimeField()
 

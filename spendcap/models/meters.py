@@ -1,4 +1,5 @@
 from functools import cache
+from secrets import randbits
 
 from django.db import models
 from django.db.models import Q
@@ -38,15 +39,28 @@ def all_meters() -> dict[str, int]:
     return {**BUILT_IN_METERS, **dict(Meter.objects.values_list("name", "decimals"))}
 
 
+def new_stamp() -> int:
+    return randbits(40)  # small enough that millions add up within 64 bits
+
+
 class Price(models.Model):
-    """An admin's rates for a model, in `usd` units per million tokens. They beat the list's."""
+    """An admin's rates for a model, in `usd` units per million tokens. They beat the list's.
+
+    `rules.prices.OwnPrice` says what the fields mean.
+    """
 
     model = models.CharField(max_length=200)
     provider = models.CharField(max_length=200, blank=True, help_text="Empty: at any provider.")
-    input = models.BigIntegerField()
-    output = models.BigIntegerField()
+    input = models.BigIntegerField(null=True, blank=True)
+    output = models.BigIntegerField(null=True, blank=True)
     cache_read = models.BigIntegerField(null=True, blank=True)
     cache_write = models.BigIntegerField(null=True, blank=True)
+    details = models.JSONField(null=True, blank=True)
+    tiers = models.JSONField(null=True, blank=True)
+    same_as = models.CharField(max_length=200, blank=True, default="")
+    own_label = models.BooleanField(default=False, editable=False)
+    # Drawn anew at each change, which is how a process knows that its copy is stale.
+    stamp = models.BigIntegerField(default=new_stamp, editable=False)
 
     class Meta:
         ordering = ["model", "provider"]

@@ -5,25 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from io import StringIO
 from itertools import chain, islice
-from threading import BoundedSemaphore
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
-from spendcap.errors import UnavailableError
 from spendcap.models import Entry, Tenant
 from spendcap.reports.records import amount, moment
-from spendcap.reports.streaming import stream
+from spendcap.reports.streaming import Download, long_download, stream
 from spendcap.reports.usage import Usage
 from spendcap.rules.cap_files import ALL_COLUMNS, CAP_COLUMNS
 from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
 from spendcap.rules.human_input import write_number
 
 _ROWS_PER_CHUNK = 500
-# A long download keeps one of its process's threads, and claims must still find one.
-_long_downloads = BoundedSemaphore(2)
 
 _ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimated", "priced_as")
 
@@ -66,7 +62,7 @@ def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> Strea
     """Without the byte-order mark, Excel does not read a file as UTF-8."""
     content = _content(chunks, "\ufeff" * bom)
     next(content)
-    response = StreamingHttpResponse(content, content_type="text/csv; charset=utf-8")
+    response = Download(content, content_type="text/csv; charset=utf-8")
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
 
@@ -76,9 +72,7 @@ def _content(chunks: Iterator[str], mark: str) -> Iterator[str]:
     with ExitStack() as stack:
         start = list(islice(chunks, 2))
         if len(start) > 1:
-            if not _long_downloads.acquire(blocking=False):
-                raise UnavailableError("too many long downloads are running", retry_after=10)
-            stack.callback(_long_downloads.release)
+            stack.enter_context(long_download())
         yield ""
         yield mark + "".join(start)
         yield from chunks

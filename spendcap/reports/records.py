@@ -8,6 +8,7 @@ from spendcap import models
 from spendcap.models.meters import decimals
 from spendcap.rules.amounts import USD, Units, to_json
 from spendcap.rules.claims import Claim
+from spendcap.rules.shown import show
 
 Record = dict[str, Any]
 RATES = ("input", "output", "cache_read", "cache_write")
@@ -65,6 +66,9 @@ def price(row: models.Price) -> Record:
         "model": row.model,
         "provider": row.provider or None,
         **{name: None if rate is None else amount(rate, USD) for name, rate in rates.items()},
+        "details": {name: amount(rate, USD) for name, rate in (row.details or {}).items()},
+        "tiers": {name: amount(factor, USD) for name, factor in (row.tiers or {}).items()},
+        "same_as": row.same_as or None,
     }
 
 
@@ -107,19 +111,7 @@ def adjustment(row: models.Adjustment) -> Record:
 
 
 def claim(each: Claim) -> Record:
-    digits, settled = each.id, each.settled
-    return {
-        "id": f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}",
-        "state": each.state,
-        "granted": amounts(each.granted),
-        "settled": amounts(settled) if settled else None,
-        "overrun": amounts(each.overrun) if settled else {},
-        "truncated": each.truncated,
-        "estimated": each.estimated,
-        "labels": each.labels,
-        "created_at": moment(each.created_at),
-        "expires_at": moment(each.expires_at),
-    }
+    return show(each, decimals, to_json, moment)
 
 
 def entry(row: models.Entry) -> Record:

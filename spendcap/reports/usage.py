@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from django.db.models import F, Q, QuerySet, Value
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce, NullIf
 
 from spendcap.errors import InvalidError
-from spendcap.models import Entry, Tenant
+from spendcap.models import Claim, Entry, Tenant
 from spendcap.models.functions import Member, Slot, exact_sum, read_sum
 from spendcap.reports.streaming import stream
 from spendcap.reports.sums import with_labels
@@ -19,7 +19,18 @@ from spendcap.rules.windows import QUARTER_HOUR, Calendar
 
 # A claim that named no model may still be priced as the one that its settle named.
 MODEL = Coalesce(NullIf(Member("labels", "model"), Value("")), F("priced_as"))
-_COLUMNS = {"tenant": F("tenant__slug"), "kind": F("kind"), "model": MODEL}
+# Not a join: only an entry from before it had the column costs a look at its claim.
+PROVIDER = Coalesce(
+    F("provider"),
+    Subquery(Claim.objects.filter(pk=OuterRef("claim_id")).values("provider")),
+    Value(""),
+)
+_COLUMNS = {
+    "tenant": F("tenant__slug"),
+    "kind": F("kind"),
+    "model": MODEL,
+    "provider": Coalesce(NullIf(Member("labels", "provider"), Value("")), PROVIDER),
+}
 MAX_GROUPS = 4
 
 
@@ -90,7 +101,7 @@ def usage(
 
 
 def _column(name: str) -> Any:
-    """Any other name is a label's; `label.` in front says so for `tenant`, `kind` and `model`."""
+    """Any other name is a label's; `label.` in front says so for those of `_COLUMNS` too."""
     if name in _COLUMNS:
         return _COLUMNS[name]
     return Member("labels", check(LabelKey, name.removeprefix("label."), field="group_by"))

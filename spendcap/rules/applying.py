@@ -10,10 +10,9 @@ from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundErro
 from spendcap.rules import claims, refusals
 from spendcap.rules.amounts import USD, Decimals, Labels, Units
 from spendcap.rules.caps import Cap, Line
-from spendcap.rules.claims import Claim, Settlement
+from spendcap.rules.claims import Answerer, Claim, Settlement
 from spendcap.rules.decision import Refusal, decide
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
-from spendcap.rules.prices import Price
 
 EXPIRIES_BEFORE_REFUSING = 100
 
@@ -60,8 +59,8 @@ def apply(ledger: Ledger, operation: Operation) -> Done | SpendcapError:
         if claim is None:
             raise NotFoundError("there is no such claim")
         match operation:
-            case Settle(_, says, price):
-                return Done(ledger.record(_settle(ledger, claim, says, price), "settle"))
+            case Settle(_, says, answerer):
+                return Done(ledger.record(_settle(ledger, claim, says, answerer), "settle"))
             case Release():
                 return Done(ledger.record(claims.release(claim), "release"))
             case Extend(_, ttl_seconds):
@@ -114,6 +113,6 @@ def _refuse(ledger: Ledger, request: Open, refusal: Refusal | None) -> SpendcapE
     return error
 
 
-def _settle(ledger: Ledger, claim: Claim, says: Settlement, price: Price | None) -> Claim:
+def _settle(ledger: Ledger, claim: Claim, says: Settlement, answerer: Answerer | None) -> Claim:
     usd_capped = any(cap.meter == USD and cap.covers(claim.labels) for cap in ledger.caps)
-    return claims.settle(claim, says, price, usd_capped=usd_capped)
+    return claims.settle(claim, says, answerer, usd_capped=usd_capped)

@@ -12,12 +12,14 @@ from spendcap.rules.fields import (
     Amount,
     Amounts,
     Count,
+    DetailCounts,
     LabelKey,
     LabelSet,
     LabelValue,
     MeterName,
     Moment,
     Name,
+    PriceContext,
     Reason,
     Seconds,
     Slug,
@@ -38,6 +40,12 @@ class _Usage(TypedDict, total=False):
     cache_read_tokens: Count
     """How many of the input tokens were read from the provider's cache."""
     cache_write_tokens: Count
+    details: DetailCounts
+    """Finer counts, by the names of genai-prices. Tokens here are part of those in `amounts`."""
+    price_context: PriceContext
+    """The service tier, speed or batch processing, as genai-prices has it."""
+    request_id: LabelValue | None
+    """The provider's id for the call."""
 
 
 @strict
@@ -63,6 +71,8 @@ class SpendBody(ClaimBody, total=False):
 class SettleBody(_Usage, total=False):
     failed: bool
     """Book 0 for every meter that is not stated, except `attempts`."""
+    estimated: bool
+    """What this settle states is a guess, which a later settle may correct."""
 
 
 @strict
@@ -122,13 +132,20 @@ class MeterBody(TypedDict):
 
 @strict
 class PriceBody(TypedDict, total=False):
-    """Dollars per million tokens. A cache rate that is left out equals the input rate."""
+    """Either `input` and `output`, in dollars per million tokens, or `same_as`."""
 
     provider: LabelValue | None
-    input: Required[Amount]
-    output: Required[Amount]
+    input: Amount | None
+    output: Amount | None
     cache_read: Amount | None
+    """Left out, it equals the input rate. So does `cache_write`."""
     cache_write: Amount | None
+    details: Annotated[Amounts, Field(examples=[{"web_searches": "10"}])] | None
+    """Dollars per million tokens or characters, per thousand calls or pages, or per hour."""
+    tiers: Annotated[dict[LabelKey, Amount], Field(max_length=limits.MAX_LABELS)] | None
+    """For each `service_tier`, what its token rates are multiplied by."""
+    same_as: LabelValue | None
+    """Another model, whose price this name has."""
 
 
 @strict

@@ -3,32 +3,42 @@
 A claim is stored field by field, with these classes as JSON, so their names must not change.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spendcap.errors import ClaimClosedError, InvalidError
-from spendcap.rules.amounts import ATTEMPTS, INPUT_TOKENS, OUTPUT_TOKENS, USD, Labels, Units
-from spendcap.rules.prices import Price
+from spendcap.errors import ClaimClosedError
+from spendcap.rules.amounts import ATTEMPTS, INPUT_TOKENS, USD, Labels, Units
+from spendcap.rules.costs import cost
+from spendcap.rules.details import Context, Details
+from spendcap.rules.prices import Price, PricedBy, counts_of
+from spendcap.rules.rates import Kept
+from spendcap.rules.settlements import TOKENS, Settlement, agree, check_cache, merge
+
+__all__ = ["TOKENS", "Booked", "Claim", "Settlement"]
 
 State = Literal["held", "settled", "released", "expired"]
 OnExpiry = Literal["book", "release"]
-T = TypeVar("T")
+# Given its provider, the name and the price of the model that a settle names.
+Answerer = Callable[[str | None], tuple[str, Price | None]]
 
-TOKENS = (INPUT_TOKENS, OUTPUT_TOKENS)
+_NOTHING = Settlement()
 
 
-class Settlement(Struct, frozen=True, omit_defaults=True):
-    """What one settle says, or all of a claim's settles together."""
+class Pricing(Struct, frozen=True, omit_defaults=True):
+    """What a claim was held for besides its amounts, and whose prices it has."""
 
-    amounts: Units = {}
-    failed: bool = False
-    model: str | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
+    details: Details = {}
+    price_context: Context = {}
+    hold_by: PricedBy | None = "list"
+    price_by: PricedBy | None = "list"
+    answered: bool = False  # its price is that of the model that answered
+    stand_in: bool = False  # another model answered, which has no price
 
 
 class Booked(Struct, frozen=True, omit_defaults=True):
@@ -46,16 +56,18 @@ class Claim(Struct, frozen=True, array_like=True):
     on_expiry: OnExpiry = "book"
     truncated: bool = False
     provider: str = ""
-    price: Price | None = None
+    price: tuple[str, Kept] | None = None  # the model and its rates
     idempotency_key: str = ""
     request_digest: str = ""
     state: State = "held"
     stated: Settlement | None = None
     booked: Mapping[str, Booked] = {}
     estimated: bool = False
-    unpriced: bool = False  # it booked tokens with no price, under a `usd` cap
+    unpriced: bool = False  # it booked usage with no price, under a `usd` cap
     overran: bool = False  # it booked more than it held
     given_back: bool = False  # its hold was freed without being booked
+    request_id: str | None = None
+    pricing: Pricing | None = None
 
     @property
     def held(self) -> Units:
@@ -69,6 +81,47 @@ class Claim(Struct, frozen=True, array_like=True):
     def overrun(self) -> Units:
         return self.excess(self.booked) if self.overran else {}
 
+    @property
+    def usage(self) -> Settlement:
+        """The finer counts, the tier and the model as settled, and until then as held for."""
+        said = self.stated.with_guess() if self.stated else _NOTHING
+        held = self.pricing
+        if held is None:
+            return said
+        if held.price_context:
+            said = replace(said, price_context={**held.price_context, **said.price_context})
+        if not (held.details or held.cache_read_tokens or held.cache_write_tokens):
+            return said
+        counted = all(meter in said.amounts for meter in TOKENS if meter in self.granted)
+        if said.failed or said.details or (said.has_usage and counted):
+            return said
+        said = replace(said, details=held.details)
+        if INPUT_TOKENS in said.amounts:
+            return said
+        return replace(
+            said,
+            cache_read_tokens=said.cache_read_tokens or held.cache_read_tokens,
+            cache_write_tokens=said.cache_write_tokens or held.cache_write_tokens,
+        )
+
+    @property
+    def counts(self) -> Details:
+        """All that its price applies to."""
+        usage, amounts = self.usage, self.settled or self.granted
+        return counts_of(amounts, usage.cache_read_tokens, usage.cache_write_tokens, usage.details)
+
+    @property
+    def priced_by(self) -> PricedBy | None:
+        """Where its `usd` comes from. None if it has none, or if that was not recorded."""
+        booked, pricing = self.booked.get(USD), self.pricing
+        if booked and booked.priced_as:
+            return pricing.price_by if pricing else None
+        if self.stated and USD in self.stated.with_guess().amounts:
+            return "stated"
+        if pricing:
+            return pricing.hold_by
+        return "stated" if USD in self.granted and not self.price else None
+
     def excess(self, booked: Mapping[str, Booked]) -> Units:
         """How far a booking passes the hold."""
         hold = {} if self.given_back else self.granted
@@ -79,74 +132,104 @@ class Claim(Struct, frozen=True, array_like=True):
         }
 
 
-def settle(claim: Claim, says: Settlement, price: Price | None, *, usd_capped: bool) -> Claim:
-    """`price` is that of the model which this settle names, if it names one with a price."""
-    stated = says if claim.stated is None else _merge(claim.stated, says)
+def settle(claim: Claim, says: Settlement, answerer: Answerer | None, *, usd_capped: bool) -> Claim:
+    """`answerer` is for the model which this settle names, if it names one."""
+    before = claim
+    if answerer:
+        claim, says = _answered(claim, says, answerer)
+    if says.provider or says.request_id:
+        claim, says = _identified(claim, says), replace(says, provider=None, request_id=None)
+    stated = says if claim.stated is None else merge(claim.stated, says)
     if stated == claim.stated:
-        return claim
-    check_cache(stated)
-    if price is None or (claim.stated and claim.stated.model):
-        price = claim.price
+        return before if claim == before else claim
+    claim = replace(claim, state="settled", stated=stated)
+    said = stated.with_guess()
+    check_cache(said)
 
     booked = {
-        meter: _book(meter, claim.granted, stated) for meter in {**claim.granted, **stated.amounts}
+        meter: _book(meter, claim, stated, said) for meter in {**claim.granted, **said.amounts}
     }
-    needs_price = USD not in stated.amounts and not stated.amounts.keys().isdisjoint(TOKENS)
-    if needs_price and price:
-        booked[USD] = _price_tokens(booked, stated, price)
-    unpriced = needs_price and not price and usd_capped and any(map(stated.amounts.get, TOKENS))
-    says_nothing = not stated.amounts and not stated.failed
+    incomplete = unpriced = False
+    if USD not in said.amounts and said.has_usage:
+        usd, unpriced = _price(claim, stated, booked)
+        incomplete = unpriced and (usd_capped or bool(said.details))
+        if usd:
+            booked[USD] = usd
+    says_nothing = not (stated.amounts or stated.failed or stated.details)
     return replace(
         claim,
-        state="settled",
-        stated=stated,
-        price=price,
         booked=booked,
-        estimated=says_nothing or unpriced or any(part.estimated for part in booked.values()),
-        unpriced=unpriced,
+        estimated=says_nothing or incomplete or any(part.estimated for part in booked.values()),
+        unpriced=unpriced and usd_capped,
         overran=bool(claim.excess(booked)),
     )
 
 
-def _book(meter: str, granted: Units, stated: Settlement) -> Booked:
-    if meter in stated.amounts:
-        return Booked(stated.amounts[meter])
+def _answered(claim: Claim, says: Settlement, answerer: Answerer) -> tuple[Claim, Settlement]:
+    """Choose the price: an admin's for the name asked for, else that of the model that answered,
+    else that of the model asked for."""
+    name, price = answerer(says.provider or claim.provider or None)
+    if says.guess:
+        says = replace(says, guess=replace(says.guess, model=name))
+    else:
+        says = replace(says, model=name)
+    stated, asked, pricing = claim.stated, claim.labels.get("model"), claim.pricing
+    if stated and (stated.model or stated.with_guess().model == name):
+        return claim, says  # an earlier settle chose
+    if pricing and claim.price and pricing.price_by == "admin" and not pricing.answered:
+        return claim, says
+    elsewhere = says.provider and says.provider != claim.provider
+    if pricing and claim.price and price and price.model == claim.price[0] and not elsewhere:
+        # The same model, so the rates of the claim's own moment stand.
+        return replace(claim, pricing=replace(pricing, stand_in=False)), says
+    if pricing is None:
+        pricing = Pricing(hold_by=replace(claim, stated=None, booked={}).priced_by, price_by=None)
+    if price is None:
+        stand_in = name != asked or pricing.answered
+        return replace(claim, pricing=replace(pricing, stand_in=stand_in)), says
+    pricing = replace(pricing, price_by=price.by, answered=True, stand_in=False)
+    return replace(claim, price=(price.model, price.rates), pricing=pricing), says
+
+
+def _identified(claim: Claim, says: Settlement) -> Claim:
+    if claim.stated and not (claim.estimated or says.guess):
+        agree("request_id", claim.request_id, says.request_id)
+    # Entries carry the provider, so it is fixed once there are any.
+    provider = claim.provider or ("" if claim.booked else says.provider or "")
+    return replace(claim, provider=provider, request_id=says.request_id or claim.request_id)
+
+
+def _book(meter: str, claim: Claim, known: Settlement, said: Settlement) -> Booked:
+    if meter in known.amounts:
+        return Booked(known.amounts[meter])
+    if meter in said.amounts:
+        return Booked(said.amounts[meter], estimated=True)
     if meter == ATTEMPTS:
-        return Booked(granted[meter])
-    return Booked(0) if stated.failed else Booked(granted[meter], estimated=True)
+        return Booked(claim.granted[meter])
+    if said.failed:
+        return Booked(0, estimated=not known.failed)
+    return Booked(claim.granted[meter], estimated=True)
 
 
-def _price_tokens(booked: Mapping[str, Booked], stated: Settlement, price: Price) -> Booked:
-    tokens = {meter: booked[meter].amount for meter in TOKENS if meter in booked}
-    cost = price.of(tokens, stated.cache_read_tokens or 0, stated.cache_write_tokens or 0)
-    return Booked(cost, any(booked[meter].estimated for meter in tokens), price.model)
-
-
-def _merge(old: Settlement, new: Settlement) -> Settlement:
-    for meter, amount in new.amounts.items():
-        _agree(f"amounts.{meter}", old.amounts.get(meter), amount)
-    return Settlement(
-        {**old.amounts, **new.amounts},
-        old.failed or new.failed,
-        _agree("model", old.model, new.model),
-        _agree("cache_read_tokens", old.cache_read_tokens, new.cache_read_tokens),
-        _agree("cache_write_tokens", old.cache_write_tokens, new.cache_write_tokens),
-    )
-
-
-def _agree(name: str, old: T | None, new: T | None) -> T | None:
-    if old is not None and new is not None and old != new:
-        raise ClaimClosedError(f"{name}: the claim was already settled with another value")
-    return new if old is None else old
-
-
-def check_cache(stated: Settlement) -> None:
-    cached = (stated.cache_read_tokens or 0) + (stated.cache_write_tokens or 0)
-    if cached > stated.amounts.get(INPUT_TOKENS, cached):
-        raise InvalidError(
-            "must include the cached tokens: cache_read_tokens and cache_write_tokens add to more",
-            field=f"amounts.{INPUT_TOKENS}",
-        )
+def _price(
+    claim: Claim, known: Settlement, booked: Mapping[str, Booked]
+) -> tuple[Booked | None, bool]:
+    """The `usd` of what was used, if there is any to be had, and whether a part has no price."""
+    usage, tokens = claim.usage, {}
+    guessed = usage.details != known.details or not known.has_usage
+    for meter in TOKENS:
+        if part := booked.get(meter):
+            tokens[meter] = part.amount
+            guessed |= part.estimated
+    counts = counts_of(tokens, usage.cache_read_tokens, usage.cache_write_tokens, usage.details)
+    if claim.price is None:
+        return None, any(map(usage.amounts.get, TOKENS)) or any(usage.details.values())
+    model, rates = claim.price
+    amount, missing, exact = cost(rates, counts, usage.price_context)
+    if missing and not amount:
+        return None, bool(counts) or not usage.failed
+    stand_in = bool(claim.pricing and claim.pricing.stand_in)
+    return Booked(amount, guessed or stand_in or not exact, model), stand_in or bool(missing)
 
 
 def release(claim: Claim) -> Claim:

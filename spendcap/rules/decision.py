@@ -15,7 +15,7 @@ class Ask(Struct, frozen=True):
     names_every_meter: bool = False
     # `usd` is the price of the tokens, in `amounts` and in `minimum` alike.
     priced: bool = False
-    # It states tokens or a model, has no `usd`, and no price is known.
+    # It states usage or a model, has no `usd`, and no price is known for all of it.
     unpriced: bool = False
 
     def names(self, meter: str) -> bool:

@@ -90,6 +90,13 @@ Amounts = Annotated[
     dict[MeterName, Amount], Field(max_length=limits.MAX_AMOUNTS, examples=[{"usd": "0.25"}])
 ]
 
+# Only its name can say whether a count may have a fraction, so `details.read_details` checks it.
+DetailCounts = Annotated[
+    dict[MeterName, Annotated[int | float, SkipValidation]],
+    Field(max_length=limits.MAX_AMOUNTS, examples=[{"web_searches": 2}]),
+]
+PriceContext = Annotated[LabelSet, Field(examples=[{"service_tier": "priority"}])]
+
 # An unknown field is an error, since a typo must not lift a limit.
 strict = with_config(ConfigDict(strict=True, extra="forbid", use_attribute_docstrings=True))
 

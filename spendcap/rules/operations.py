@@ -1,7 +1,7 @@
 """Requests, checked and priced, so that nothing slow is left to do under the lock."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta
 from hashlib import sha256
 from typing import Any
@@ -22,12 +22,12 @@ from spendcap.rules.amounts import (
     all_to_units,
 )
 from spendcap.rules.bodies import SettleBody, SpendBody
-from spendcap.rules.claims import TOKENS, Claim, OnExpiry, Settlement, check_cache
+from spendcap.rules.claims import Answerer, Claim, OnExpiry, Pricing
+from spendcap.rules.costs import Cost
 from spendcap.rules.decision import Ask
-from spendcap.rules.prices import Price, model_name
-
-# Gives the price of a model at a provider, or None.
-Prices = Callable[[str, str | None], Price | None]
+from spendcap.rules.details import Details, is_part, read_details
+from spendcap.rules.prices import Names, Price, PricedBy, Prices, counts_of, model_name
+from spendcap.rules.settlements import Settlement, check_cache
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
@@ -48,8 +48,14 @@ class Open(Struct, frozen=True):
     force: bool
     at: datetime | None
     estimated: bool
+    request_id: str | None = None
+    pricing: Pricing | None = None
+    missing: str = ""  # what its model's price has no rate for
 
     def grant(self, granted: Units, now: datetime) -> Claim:
+        pricing, truncated = self.pricing, granted != self.ask.amounts
+        if truncated and pricing:
+            pricing = replace(pricing, details=_cut(pricing.details, self.ask.amounts, granted))
         return Claim(
             id=self.id,
             granted=granted,
@@ -57,11 +63,13 @@ class Open(Struct, frozen=True):
             created_at=self.at or now,
             expires_at=now + timedelta(seconds=self.ttl_seconds),
             on_expiry=self.on_expiry,
-            truncated=granted != self.ask.amounts,
+            truncated=truncated,
             provider=self.provider,
-            price=self.price,
+            price=(self.price.model, self.price.rates) if self.price else None,
             idempotency_key=self.idempotency_key,
             request_digest=self.request_digest,
+            request_id=self.request_id,
+            pricing=pricing,
         )
 
     def settlement(self, granted: Units) -> Settlement | None:
@@ -71,15 +79,16 @@ class Open(Struct, frozen=True):
         if self.estimated:
             return Settlement()
         stated = dict(granted)
-        if self.ask.priced and not stated.keys().isdisjoint(TOKENS):
+        if self.ask.priced and self.spend.has_usage:
             del stated[USD]  # so that the entry says which model priced it
-        return replace(self.spend, amounts=stated)
+        details = self.spend.details and _cut(self.spend.details, self.ask.amounts, granted)
+        return replace(self.spend, amounts=stated, details=details)
 
 
 class Settle(Struct, frozen=True):
     id: str
     says: Settlement
-    price: Price | None
+    price: Answerer | None
 
 
 class Release(Struct, frozen=True):
@@ -100,7 +109,14 @@ def digest(request: Mapping[str, Any]) -> str:
 
 
 def read_open(
-    claim_id: str, body: SpendBody, key: str, decimals: Decimals, prices: Prices, *, spend: bool
+    claim_id: str,
+    body: SpendBody,
+    key: str,
+    decimals: Decimals,
+    prices: Prices,
+    *,
+    spend: bool,
+    names: Names = model_name,
 ) -> Open:
     amounts = all_to_units(body.get("amounts", {}), decimals, field="amounts")
     minimum = all_to_units(body.get("minimum", {}), decimals, field="minimum")
@@ -110,11 +126,14 @@ def read_open(
     says = _settlement(body, amounts)
     check_cache(says)
     price = prices(model, provider) if model else None
+    ask, missing = _ask(says, minimum, price, has_model=model is not None)
     parsed = {**body, "amounts": amounts, "minimum": minimum, "spend": spend}
+    if says.details:
+        parsed["details"] = says.details
     return Open(
         id=claim_id,
-        ask=_ask(says, minimum, price, has_model=model is not None),
-        labels=with_model(body.get("labels", {}), model, provider),
+        ask=ask,
+        labels=with_model(body.get("labels", {}), model, provider, names=names),
         provider=provider or "",
         price=price,
         ttl_seconds=body.get("ttl_seconds", limits.DEFAULT_TTL_SECONDS),
@@ -125,42 +144,80 @@ def read_open(
         force=force,
         at=body.get("at"),
         estimated=body.get("estimated", False),
+        request_id=body.get("request_id"),
+        pricing=_pricing(says, price, ask),
+        missing=missing,
     )
 
 
-def read_settle(claim_id: str, body: SettleBody, decimals: Decimals, prices: Prices) -> Settle:
-    amounts = all_to_units(body.get("amounts", {}), decimals, field="amounts")
-    model, provider = body.get("model"), body.get("provider")
-    says = _settlement(body, amounts, model_name(model, provider) if model else None)
-    return Settle(claim_id, says, prices(model, provider) if model else None)
+def read_settle(
+    claim_id: str, body: SettleBody, decimals: Decimals, prices: Prices, names: Names = model_name
+) -> Settle:
+    says = _settlement(body, all_to_units(body.get("amounts", {}), decimals, field="amounts"))
+    model, provider, request_id = body.get("model"), body.get("provider"), body.get("request_id")
+    if body.get("estimated"):
+        check_cache(says)
+        says = Settlement(guess=says)
+    if provider or request_id:
+        says = replace(says, provider=provider, request_id=request_id)
+    if not model:
+        return Settle(claim_id, says, None)
+
+    # The provider may be the claim's, which is read only under the lock.
+    def answerer(provider: str | None) -> tuple[str, Price | None]:
+        return names(model, provider)[: limits.MAX_LABEL_LENGTH], prices(model, provider)
+
+    prices(model, provider)  # so load them now
+    return Settle(claim_id, says, answerer)
 
 
 def with_model(
-    labels: Labels, model: str | None = None, provider: str | None = None, *, field: str = "labels"
+    labels: Labels,
+    model: str | None = None,
+    provider: str | None = None,
+    *,
+    field: str = "labels",
+    names: Names = model_name,
 ) -> Labels:
-    """The model is also a label, under the price list's name for it."""
+    """The model is also a label, under the name that `names` has for it."""
     if model is None and "model" not in labels:
         return labels
-    names = {model_name(name, provider) for name in (model, labels.get("model")) if name}
-    if len(names) > 1:
+    found = {names(name, provider) for name in (model, labels.get("model")) if name}
+    if len(found) > 1:
         raise InvalidError("names another model than `model` does", field=f"{field}.model")
-    return {**labels, "model": names.pop()[: limits.MAX_LABEL_LENGTH]}
+    return {**labels, "model": found.pop()[: limits.MAX_LABEL_LENGTH]}
 
 
-def _settlement(body: Mapping[str, Any], amounts: Units, model: str | None = None) -> Settlement:
+def _settlement(body: Mapping[str, Any], amounts: Units) -> Settlement:
+    details = body.get("details")
     return Settlement(
         amounts,
         body.get("failed", False),
-        model,
+        None,
         body.get("cache_read_tokens"),
         body.get("cache_write_tokens"),
+        read_details(details) if details else {},
+        body.get("price_context") or {},
     )
 
 
-def _ask(says: Settlement, minimum: Units, price: Price | None, *, has_model: bool) -> Ask:
+def _pricing(says: Settlement, price: Price | None, ask: Ask) -> Pricing | None:
+    finer = (says.cache_read_tokens, says.cache_write_tokens, says.details, says.price_context)
+    if price is None and not any(finer):
+        return None
+    price_by = price.by if price else None
+    stated: PricedBy | None = "stated" if USD in says.amounts else None
+    return Pricing(*finer, price_by if ask.priced else stated, price_by)
+
+
+def _ask(
+    says: Settlement, minimum: Units, price: Price | None, *, has_model: bool
+) -> tuple[Ask, str]:
+    """Also says what the price has no rate for. The rest is held for all the same."""
     amounts = {ATTEMPTS: 1, **says.amounts}
-    needs_price = USD not in amounts and (has_model or not amounts.keys().isdisjoint(TOKENS))
-    priced = needs_price and price is not None
+    needs_price = USD not in amounts and (has_model or says.has_usage)
+    usd, missing, _ = _cost(price, says, amounts) if needs_price and price else (0, "", True)
+    priced = needs_price and price is not None and bool(usd or not missing)
     for meter, least in minimum.items():
         if priced and meter != OUTPUT_TOKENS:
             reason = f"a claim that the server prices may give only {OUTPUT_TOKENS} a minimum"
@@ -169,9 +226,29 @@ def _ask(says: Settlement, minimum: Units, price: Price | None, *, has_model: bo
             reason = f"needs amounts.{meter}, and must not be more than it"
             raise InvalidError(reason, field=f"minimum.{meter}")
     if priced and price:
-        cached = (says.cache_read_tokens or 0, says.cache_write_tokens or 0)
-        minimum = {**minimum, USD: price.of({**amounts, **minimum}, *cached)}
-        amounts[USD] = price.of(amounts, *cached)
-        if amounts[USD] > limits.MAX_UNITS:
-            raise InvalidError("their price passes 64 bits", field=f"amounts.{INPUT_TOKENS}")
-    return Ask(amounts, minimum, not says.amounts, priced, needs_price and not priced)
+        if usd > limits.MAX_UNITS:
+            field = "details" if says.details else f"amounts.{INPUT_TOKENS}"
+            raise InvalidError("their price passes 64 bits", field=field)
+        least = usd
+        if minimum:
+            fewest = {**amounts, **minimum}
+            details = says.details and _cut(says.details, amounts, fewest)
+            least = _cost(price, replace(says, details=details), fewest).amount
+        minimum, amounts[USD] = {**minimum, USD: least}, usd
+    unpriced = needs_price and (not priced or bool(missing))
+    return Ask(amounts, minimum, not (says.amounts or says.details), priced, unpriced), missing
+
+
+def _cost(price: Price, says: Settlement, amounts: Units) -> Cost:
+    counts = counts_of(amounts, says.cache_read_tokens, says.cache_write_tokens, says.details)
+    return price.cost(counts, says.price_context)
+
+
+def _cut(details: Details, asked: Units, granted: Units) -> Details:
+    """A detail that is all of the output, such as audio, shrinks with it."""
+    return {
+        name: granted[OUTPUT_TOKENS]
+        if count == asked.get(OUTPUT_TOKENS) and is_part(name, OUTPUT_TOKENS)
+        else count
+        for name, count in details.items()
+    }

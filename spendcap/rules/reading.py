@@ -1,33 +1,36 @@
 """Turns request bodies into operations: checked and priced before any lock is taken."""
 
 import re
-from collections.abc import Callable
 from hashlib import blake2b
 from os import urandom
+from typing import Protocol
 
 from spendcap.errors import InvalidError, NotFoundError, PermissionDeniedError, SpendcapError
 from spendcap.rules import bodies, limits, operations
 from spendcap.rules.amounts import Decimals
 from spendcap.rules.fields import IdempotencyKey, check
-from spendcap.rules.operations import Extend, Open, Operation, Prices, Release, Settle
+from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
+from spendcap.rules.prices import Price
 
 _is_hex_id = re.compile("[0-9a-f]{32}").fullmatch
 
 
+class PriceSource(Protocol):
+    """Once it has given one price, it gives any other with no I/O."""
+
+    def price(self, model: str, provider: str | None, /) -> Price | None: ...
+
+    def name(self, model: str, provider: str | None, /) -> str: ...
+
+
 class Reader:
-    """Reads one tenant's requests. `provider_of` gives the provider of a stored claim."""
+    """Reads one tenant's requests."""
 
     def __init__(
-        self,
-        tenant: str,
-        decimals: Decimals,
-        prices: Prices,
-        provider_of: Callable[[str], str | None],
-        *,
-        may_backdate: bool = True,
+        self, tenant: str, decimals: Decimals, prices: PriceSource, *, may_backdate: bool = True
     ) -> None:
         self._tenant, self._may_backdate = tenant, may_backdate
-        self._decimals, self._price, self._provider_of = decimals, prices, provider_of
+        self._decimals, self._price, self._name = decimals, prices.price, prices.name
 
     def read(self, action: str, body: object, name: object) -> Operation:
         """`name` is the idempotency key of a claim or a spend, and else the claim's id."""
@@ -48,10 +51,7 @@ class Reader:
 
     def settle(self, claim_id: object, body: object) -> Settle:
         checked, hex_id = check(bodies.SettleBody, body), read_claim_id(claim_id)
-        if checked.get("model") and not checked.get("provider"):
-            # A claim's provider never changes, so it can be read without the lock.
-            checked["provider"] = self._provider_of(hex_id) or None
-        return operations.read_settle(hex_id, checked, self._decimals, self._price)
+        return operations.read_settle(hex_id, checked, self._decimals, self._price, self._name)
 
     def release(self, claim_id: object, body: object) -> Release:
         check(bodies.ReleaseBody, body)
@@ -84,7 +84,7 @@ class Reader:
         checked_key = "" if key is None else check(IdempotencyKey, key, field="idempotency_key")
         claim_id = _claim_id(self._tenant, checked_key)
         return operations.read_open(
-            claim_id, body, checked_key, self._decimals, self._price, spend=spend
+            claim_id, body, checked_key, self._decimals, self._price, spend=spend, names=self._name
         )
 
 

@@ -37,9 +37,16 @@ def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> Bu
 
 def unknown_price(request: Open, line: Line) -> UnknownPriceError:
     model = request.labels.get("model")
-    cause = f"no price is known for {model!r}" if model else "the claim has tokens but no model"
+    limited = f"and cap {line.cap.name!r} limits usd"
+    if request.missing:
+        return UnknownPriceError(
+            f"model: the price of {model!r} has no rate for {request.missing}, {limited}. "
+            f"Change the call, state amounts.usd, or add a price for {model!r} that covers it."
+        )
+    what = "details" if request.pricing and request.pricing.details else "tokens"
+    cause = f"no price is known for {model!r}" if model else f"the claim has {what} but no model"
     return UnknownPriceError(
-        f"model: {cause}, and cap {line.cap.name!r} limits usd. "
+        f"model: {cause}, {limited}. "
         "Give a listed `model` (and its `provider`), state amounts.usd, or add a price."
     )
 

@@ -5,11 +5,16 @@ from typing import Any, Unpack
 from spendcap import models
 from spendcap.db import audit
 from spendcap.db.locks import transaction
-from spendcap.errors import NotFoundError
+from spendcap.errors import InvalidError, NotFoundError
+from spendcap.ledger.prices import current_prices
+from spendcap.models.meters import new_stamp
 from spendcap.reports import records
 from spendcap.rules.amounts import BUILT_IN_METERS, USD, to_units
 from spendcap.rules.bodies import PriceBody
+from spendcap.rules.details import check_name
 from spendcap.rules.fields import LabelValue, check
+from spendcap.rules.limits import MAX_UNITS
+from spendcap.rules.prices import is_dated_form
 
 
 def put_price(
@@ -18,14 +23,15 @@ def put_price(
     """Add or override a model's price, in dollars per million tokens. Also says if it is new."""
     fields = check(PriceBody, body)
     which = _which(model, fields.get("provider"))
-    rates: dict[str, int | None] = {"cache_read": None, "cache_write": None}
-    for name in records.RATES:
-        if name in ("input", "output") or fields.get(name) is not None:
-            rates[name] = to_units(fields[name], BUILT_IN_METERS[USD], field=name)
+    given = {**_rates(fields), "same_as": _same_as(fields, **which), "stamp": new_stamp()}
+    own_label = not is_dated_form(which["model"], which["provider"] or None)
     with transaction():
         old = models.Price.objects.filter(**which).first()
         before = records.price(old) if old else None
-        price, created = models.Price.objects.update_or_create(defaults=rates, **which)
+        # Caps and history go by the label, so a name that has a price keeps the one that it has.
+        sibling = models.Price.objects.filter(model=which["model"]).first()
+        new = {**given, "own_label": sibling.own_label if sibling else own_label}
+        price, created = models.Price.objects.update_or_create(given, new, **which)
         audit.record(actor, "price", str(price), before, records.price(price))
     return price, created
 
@@ -38,6 +44,45 @@ def delete_price(model: str, *, provider: str | None = None, actor: str = audit.
             raise NotFoundError(f"no price was set for {model!r}")
         audit.record(actor, "price", str(price), records.price(price), None)
         price.delete()
+
+
+def _rates(fields: dict[str, Any]) -> dict[str, Any]:
+    def units(value: object, field: str) -> int:
+        return to_units(value, BUILT_IN_METERS[USD], field=field)
+
+    rates: dict[str, Any] = dict.fromkeys((*records.RATES, "details", "tiers"))
+    given = [name for name in rates if fields.get(name) not in (None, {})]
+    if fields.get("same_as"):
+        if given:
+            raise InvalidError("must be left out when same_as is given", field=given[0])
+        return rates
+    for name in ("input", "output"):
+        if name not in given:
+            raise InvalidError("is required, unless same_as is given", field=name)
+    for name in fields.get("details") or ():
+        check_name(name)
+    for name in given:
+        if name in records.RATES:
+            rates[name] = units(fields[name], name)
+        else:
+            rates[name] = {key: units(each, f"{name}.{key}") for key, each in fields[name].items()}
+    dearest = max(*(rates[name] or 0 for name in records.RATES), *(rates["details"] or {}).values())
+    for tier, factor in (rates["tiers"] or {}).items():
+        if dearest * factor > MAX_UNITS * 10 ** BUILT_IN_METERS[USD]:
+            raise InvalidError("makes a rate pass 64 bits", field=f"tiers.{tier}")
+    return rates
+
+
+def _same_as(fields: dict[str, Any], model: str, provider: str) -> str:
+    if not fields.get("same_as"):
+        return ""
+    other: str = check(LabelValue, fields["same_as"].lower(), field="same_as")
+    if other == model:
+        raise InvalidError("must name another model", field="same_as")
+    if current_prices().target(other, provider or None) is None:
+        reason = f"{other!r} has no rates. Name a listed model (some need `provider`), or your own"
+        raise InvalidError(reason, field="same_as")
+    return other
 
 
 def _which(model: str, provider: str | None) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import httpx2
 
 from spendcap.client import AsyncClient, ClaimRecord, Client
 from spendcap.client._problems import problem_from
-from spendcap.client._records import describe, read
+from spendcap.client._records import read
 from spendcap.client._wire import Json, encode
 from spendcap.errors import NotFoundError, SpendcapError
 from spendcap.rules import bodies
@@ -21,8 +21,9 @@ from spendcap.rules.amounts import BUILT_IN_METERS, to_json
 from spendcap.rules.applying import apply
 from spendcap.rules.fields import CapName, Moment, Slug, check
 from spendcap.rules.operations import Operation, with_model
-from spendcap.rules.prices import listed_price
+from spendcap.rules.prices import PriceList
 from spendcap.rules.reading import Reader
+from spendcap.rules.shown import show
 from spendcap.rules.windows import Calendar, Period
 from spendcap.testing._fake_tenant import FakeTenant
 
@@ -59,7 +60,7 @@ class FakeServer:
         with self._lock:
             self._tick()
             found = self._tenant(tenant).claims.values()
-            return [read(ClaimRecord, describe(one, self._decimals)) for one in found]
+            return [read(ClaimRecord, show(one, self._decimals)) for one in found]
 
     def _handle(self, request: httpx2.Request) -> httpx2.Response:
         if self.down:
@@ -130,17 +131,13 @@ class FakeServer:
         )
 
     def _reader(self, slug: str, now: datetime) -> Reader:
-        def provider_of(claim_id: str) -> str | None:
-            claim = self._tenant(slug).claims.get(claim_id)
-            return claim.provider if claim else None
-
-        return Reader(slug, self._decimals, partial(listed_price, moment=now), provider_of)
+        return Reader(slug, self._decimals, PriceList(now))
 
     def _apply(self, slug: str, operation: Operation) -> Json:
         outcome = apply(self._tenant(slug), operation)
         if isinstance(outcome, SpendcapError):
             raise outcome
-        return describe(outcome.claim, self._decimals)
+        return show(outcome.claim, self._decimals)
 
     def _budget(self, tenant: FakeTenant, query: httpx2.QueryParams, now: datetime) -> list[Json]:
         labels = {name.removeprefix("label."): query[name] for name in query if name != "at"}
@@ -159,16 +156,15 @@ class FakeServer:
         amounts: Counter[tuple[Any, ...]] = Counter()
         guesses: Counter[tuple[Any, ...]] = Counter()
         for slug, tenant in tenants.items():
-            for claim in tenant.claims.values():
-                at, labels = claim.created_at, {**claim.labels, "tenant": slug}
+            for entry in tenant.entries:
+                at, meter, part = entry.claim.created_at, entry.meter, entry.part
                 if (since and at < since) or (until and at >= until):
                     continue
-                start = calendar.window(interval, at).start if interval else None
-                group = tuple(labels.get(name.removeprefix("label."), "") for name in names)
-                for meter, part in claim.booked.items():
-                    if part.amount and meter == query.get("meter", meter):
-                        amounts[group, meter, start] += part.amount
-                        guesses[group, meter, start] += part.amount if part.estimated else 0
+                if meter == query.get("meter", meter):
+                    start = calendar.window(interval, at).start if interval else None
+                    group = tuple(entry.group(name, slug) for name in names)
+                    amounts[group, meter, start] += part.amount
+                    guesses[group, meter, start] += part.amount if part.estimated else 0
         results = [
             {
                 "start": start,

@@ -3,15 +3,33 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from spendcap.errors import SpendcapError
 from spendcap.rules import claims
 from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
 from spendcap.rules.bodies import CapBody
 from spendcap.rules.caps import Cap, Line, in_force
-from spendcap.rules.claims import Claim
+from spendcap.rules.claims import Booked, Claim
 from spendcap.rules.operations import Open, with_model
 from spendcap.rules.windows import Calendar
+
+
+class Entry(NamedTuple):
+    claim: Claim
+    kind: str
+    meter: str
+    part: Booked
+
+    def group(self, name: str, tenant: str) -> str:
+        """Its value for a name in `group_by`, as `reports/usage.py` has it."""
+        label = self.claim.labels.get(name.removeprefix("label."), "")
+        return {
+            "tenant": tenant,
+            "kind": self.kind,
+            "model": label or self.part.priced_as,
+            "provider": label or self.claim.provider,
+        }.get(name, label)
 
 
 @dataclass
@@ -25,6 +43,7 @@ class FakeTenant:
     stopped: str | None = None
     named_caps: dict[str, Cap] = field(default_factory=dict)
     claims: dict[str, Claim] = field(default_factory=dict)
+    entries: list[Entry] = field(default_factory=list)
 
     @property
     def caps(self) -> list[Cap]:
@@ -46,6 +65,9 @@ class FakeTenant:
         return [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
 
     def record(self, claim: Claim, kind: str) -> Claim:
+        before = self.claims.get(claim.id)
+        changes = claims.differences(before.booked if before else {}, claim.booked)
+        self.entries += [Entry(claim, kind, meter, part) for meter, part in changes]
         self.claims[claim.id] = claim
         return claim
 

@@ -1,0 +1,165 @@
+"""What counts cost at some rates: the arithmetic of `genai-prices`, in integers.
+
+The library's own is too slow to run under a lock, and refuses counts that overlap. A test shows
+that the two agree. All that does not depend on the figures is worked out once, as a `_Method`.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+from math import lcm
+from typing import Any, NamedTuple
+
+from spendcap.rules import rates
+from spendcap.rules.amounts import BUILT_IN_METERS, INPUT_TOKENS, OUTPUT_TOKENS, USD
+from spendcap.rules.details import CACHE_WRITE, REQUESTS, Context, Details, is_part, kinds
+from spendcap.rules.rates import LEAST_SECONDS, Kept, Table
+
+# What providers call the tier that has no surcharge and no discount.
+_STANDARD = frozenset({"auto", "default", "standard", "standard_only", "on_demand", "unspecified"})
+_FEES = ("tool_calls", "rerank")  # on top of the call. Other families are ways to measure it.
+_HOUR_WRITES = "cache_write_1h_tokens"
+
+
+class Cost(NamedTuple):
+    amount: int  # `usd` units, rounded up
+    missing: str = ""  # what has no rate, and so is left out
+    exact: bool = True
+
+
+class _Rate(NamedTuple):
+    name: str
+    units: int  # for the kind's `per`
+    weight: int  # for one, times the method's `scale`
+    wholes: tuple[str, ...]  # the kinds with a rate that this one is part of
+
+
+class _Method(NamedTuple):
+    tiers: list[tuple[int, list[_Rate]]]  # by falling `above`; finest kinds first, then dearest
+    parts: list[tuple[str, list[list[str]]]]  # a kind's counted parts, in sets that cannot overlap
+    scale: int
+    least_seconds: int
+    missing: str
+    exact: bool
+
+
+def cost(kept: Kept, counts: Details, context: Context) -> Cost:
+    """`counts` has no zeros. A whole, such as `input_tokens`, includes its parts.
+
+    Each token is paid for once, at the rate of the finest kind that it belongs to.
+    """
+    method = _method(kept, tuple(counts), tuple(context.items()))
+    left, agree = _complete(method, counts)
+    total = 0
+    for name, _, weight, wholes in _tier(method, left):
+        if count := left.get(name):
+            for whole in wholes:
+                count = min(count, left[whole])
+            for whole in wholes:
+                left[whole] -= count
+            total += count * weight
+    return Cost(-(-total // method.scale), method.missing, method.exact and agree)
+
+
+def rates_used(kept: Kept, counts: Details, context: Context) -> dict[str, int]:
+    """The rates that `cost` applies, in `usd` units for each kind's `per`."""
+    method = _method(kept, tuple(counts), tuple(context.items()))
+    left, _ = _complete(method, counts)
+    return {rate.name: rate.units for rate in reversed(_tier(method, left)) if rate.name in left}
+
+
+def _complete(method: _Method, counts: Details) -> tuple[dict[str, Any], bool]:
+    """Make each whole as large as its parts. Also says whether those that were given were."""
+    left: dict[str, Any] = {REQUESTS: 1}
+    for name, count in counts.items():
+        left[name] = count if type(count) is int else Fraction(str(count))
+        if method.least_seconds and kinds()[name].family == "durations":
+            left[name] = max(left[name], method.least_seconds)
+    agree = True
+    for whole, sets in method.parts:
+        if whole not in counts:
+            left[whole] = max(sum(left[part] for part in parts) for parts in sets)
+            continue
+        for parts in sets:
+            for part in parts:
+                if left[part] > left[whole]:
+                    left[whole], agree = left[part], False
+    return left, agree
+
+
+def _tier(method: _Method, counts: Mapping[str, int]) -> list[_Rate]:
+    inputs = counts.get(INPUT_TOKENS, 0)
+    for above, tier in method.tiers:
+        if inputs > above:
+            return tier
+    return []
+
+
+@lru_cache(maxsize=4096)
+def _method(kept: Kept, counted: tuple[str, ...], context: tuple[tuple[str, str], ...]) -> _Method:
+    table, unlisted = _in_context(kept, dict(context))
+    least_seconds = table.pop(LEAST_SECONDS, ((-1, 0),))[0][1] // 10 ** BUILT_IN_METERS[USD]
+    parts = {name: sets for name in table if (sets := _parts(name, counted))}
+    used = [name for name in table if name in counted or name in parts or name == REQUESTS]
+    scale = lcm(*(kinds()[name].per for name in used))
+
+    def rate(name: str, above: int) -> _Rate:
+        units = [units for start, units in table[name] if start <= above][-1]
+        wholes = tuple(whole for whole in used if is_part(name, whole))
+        return _Rate(name, units, units * scale // kinds()[name].per, wholes)
+
+    def order(rate: _Rate) -> tuple[int, int]:
+        return -len(kinds()[rate.name].traits), -rate.weight
+
+    starts = sorted({start for name in used for start, _ in table[name]}, reverse=True)
+    tiers = [(above, sorted((rate(name, above) for name in used), key=order)) for above in starts]
+    missing = unlisted or _without_rate(table, counted, used)
+    # Who charges extra for writing to the cache charges more still for keeping it an hour.
+    too_low = (
+        _HOUR_WRITES in counted
+        and _HOUR_WRITES not in table
+        and table.get(CACHE_WRITE, ()) > table.get(INPUT_TOKENS, ())
+    )
+    exact = not (missing or too_low)
+    return _Method(tiers, list(parts.items()), scale, least_seconds, missing, exact)
+
+
+def _in_context(kept: Kept, context: Context) -> tuple[dict[str, rates.Steps], str]:
+    """The rates that apply, and the first part of the context that has none."""
+    standard, variants = rates.read(kept)
+    table, listed = dict(standard), set[str]()
+    for when, replaced in reversed(variants):
+        if when.items() <= context.items():
+            table |= replaced
+            listed |= when.keys()
+    unlisted = (
+        f"{key} {value!r}"
+        for key, value in context.items()
+        if key not in listed and value.lower() not in _STANDARD
+    )
+    return table, next(unlisted, "")
+
+
+def _without_rate(table: Table, counted: tuple[str, ...], used: list[str]) -> str:
+    """A call may be measured in two ways, such as tokens and seconds. One with a rate will do."""
+    measures = [name for name in table if kinds()[name].family not in (*_FEES, REQUESTS)]
+    if INPUT_TOKENS not in table and not set(measures) & set(used):
+        return f"a call that does not give details.{measures[0]}" if measures else "its tokens"
+    for name in counted:
+        kind = kinds()[name]
+        if name in table or any(is_part(name, whole) for whole in table):
+            continue
+        in_tokens = OUTPUT_TOKENS if kind.is_output else INPUT_TOKENS
+        if kind.family in _FEES or (kind.family != "tokens" and in_tokens not in used):
+            return f"details.{name}"
+    return ""
+
+
+def _parts(whole: str, counted: tuple[str, ...]) -> list[list[str]]:
+    """Kinds that differ in the same traits, such as audio and image, have nothing in common."""
+    sets = defaultdict(list)
+    for name in counted:
+        if is_part(name, whole):
+            sets[frozenset(trait for trait, _ in kinds()[name].traits)].append(name)
+    return list(sets.values())

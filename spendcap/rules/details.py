@@ -1,0 +1,73 @@
+"""The kinds of count that a provider bills, in the words of `genai-prices`."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import NamedTuple
+
+from spendcap.errors import InvalidError
+from spendcap.rules.amounts import INPUT_TOKENS, OUTPUT_TOKENS, to_units
+
+CACHE_READ = "cache_read_tokens"
+CACHE_WRITE = "cache_write_tokens"
+REQUESTS = "requests"
+
+Details = Mapping[str, int | float]  # only seconds have fractions
+Context = Mapping[str, str]
+
+_GIVEN_ELSEWHERE = {
+    INPUT_TOKENS: "belongs in `amounts`",
+    OUTPUT_TOKENS: "belongs in `amounts`",
+    CACHE_READ: "is a field of its own",
+    CACHE_WRITE: "is a field of its own",
+    REQUESTS: "is always 1",
+}
+
+
+class Kind(NamedTuple):
+    """One kind is part of another if it has all of the other's `traits`."""
+
+    price_key: str
+    per: int  # its rate is for this many
+    family: str
+    traits: frozenset[tuple[str, str]]
+
+    @property
+    def is_output(self) -> bool:
+        return ("direction", "output") in self.traits
+
+
+@cache
+def kinds() -> dict[str, Kind]:
+    # Imported late: the library is slow to load, and many processes never price anything.
+    from genai_prices.data_units import unit_data
+
+    return {
+        name: Kind(
+            unit.get("price_key", name),
+            unit["per"],
+            unit["dimensions"]["family"],
+            frozenset(unit["dimensions"].items()),
+        )
+        for name, unit in unit_data.items()
+    }
+
+
+def is_part(name: str, whole: str) -> bool:
+    return kinds()[whole].traits < kinds()[name].traits
+
+
+def check_name(name: str) -> Kind:
+    if name in _GIVEN_ELSEWHERE or name not in kinds():
+        unknown = "unknown detail; use a name of genai-prices, such as input_audio_tokens"
+        raise InvalidError(_GIVEN_ELSEWHERE.get(name, unknown), field=f"details.{name}")
+    return kinds()[name]
+
+
+def read_details(given: Mapping[str, object]) -> Details:
+    """Counts are whole, but for seconds, which are rounded up to a thousandth."""
+    details: dict[str, int | float] = {}
+    for name, value in given.items():
+        places = 3 if check_name(name).family == "durations" else 0
+        units = to_units(value, places, field=f"details.{name}")
+        details[name] = units / 10**places if units % 10**places else units // 10**places
+    return details
