@@ -84,7 +84,7 @@ class DestinationAdmin(ServiceAdmin):
 
     # A webhook's path is often a secret, so it is only on the form.
     address = display.column("address", lambda row: row.email or urlsplit(row.url).netloc)
-    gets = display.column("tenant", lambda row: row.tenant.slug if row.tenant else "all tenants")
+    gets = display.column("tenant", lambda row: str(row.tenant or "all tenants"))
     signing_secret = display.column("signing secret", lambda row: row.secret)
 
     @admin.display
@@ -163,6 +163,8 @@ class DeliveryAdmin(LongListAdmin):
 
     @admin.display(description="state")
     def status(self, row: Delivery) -> str:
+        if row.state == "pending" and row.attempts and row.log and not row.log[-1]["ok"]:
+            return display.badge(f"failing, {display.count(row.attempts, 'attempt')}", "warning")
         return display.badge(row.state, {"sent": "good", "failed": "danger"}.get(row.state, ""))
 
     @admin.display(description="attempts")

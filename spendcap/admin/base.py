@@ -2,22 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 from django.contrib import admin, messages
 from django.contrib.admin.exceptions import NotRegistered
 from django.contrib.admin.utils import unquote
+from django.contrib.admin.views.main import ERROR_FLAG, PAGE_VAR, SEARCH_VAR
 from django.contrib.admin.widgets import RelatedFieldWidgetWrapper
+from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
+from django.db.models import DateTimeField
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 from django.template.response import TemplateResponse
 from django.urls import URLPattern, reverse
 from django.utils.http import urlencode
 from django.utils.text import capfirst
+from rest_framework.utils.urls import remove_query_param
 
+from spendcap.admin.calendars import days_filter
 from spendcap.admin.forms import RefusedError, Sent, blame, detached
+from spendcap.dashboard.address import NOT_SAVED, UNSAVED, after_sign_in
 from spendcap.errors import SpendcapError
 from spendcap.setup.edits import all_or_nothing
 
@@ -47,13 +53,30 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
 
     class Media:
         css = {"all": ["spendcap/admin.css"]}
+        js = ["spendcap/send_once.js", "spendcap/admin_filters.js"]
 
     @property
     def urls(self) -> list[URLPattern]:
         patterns = self.get_urls()
         for pattern in patterns:  # A host may have ATOMIC_REQUESTS on.
-            pattern.callback = non_atomic_requests(pattern.callback)
+            pattern.callback = non_atomic_requests(self._telling_of_lost_forms(pattern.callback))
         return patterns
+
+    def _telling_of_lost_forms(self, view: Callable[..., Any]) -> Callable[..., Any]:
+        """A form that is sent after its sign-in has expired comes back, and says so."""
+
+        @wraps(view)
+        def wrapper(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            signed_in = self.admin_site.has_permission(request)
+            if request.method == "POST" and not signed_in:
+                sign_in = reverse("admin:login", current_app=self.admin_site.name)
+                return redirect_to_login(after_sign_in(request), sign_in)
+            if request.method == "GET" and signed_in and UNSAVED in request.GET:
+                self.message_user(request, NOT_SAVED, messages.WARNING)
+                return HttpResponseRedirect(remove_query_param(request.get_full_path(), UNSAVED))
+            return view(request, *args, **kwargs)
+
+        return wrapper
 
     def url(self, request: HttpRequest, model: str, view: str = "changelist", **query: Any) -> str:
         """The list or "add" page of one of our models, or "" if this user may not open it."""
@@ -91,6 +114,11 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
             field.widget = field.widget.widget  # no buttons that edit or delete the chosen tenant
         return field
 
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        moments = [field.name for field in self.opts.fields if isinstance(field, DateTimeField)]
+        filters: Any = super().get_list_filter(request)
+        return [days_filter(each) if each in moments else each for each in filters]
+
     def get_actions(self, request: HttpRequest) -> dict[str, Any]:
         actions = super().get_actions(request)
         actions.pop("delete_selected", None)  # it would go round the services
@@ -99,9 +127,14 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     def changelist_view(
         self, request: HttpRequest, extra_context: dict[str, Any] | None = None
     ) -> HttpResponse:
-        title = {"title": capfirst(self.opts.verbose_name_plural)}
+        boxes = [each for each in self.get_list_filter(request) if hasattr(each, "is_typed")]
+        typed = {SEARCH_VAR, PAGE_VAR, ERROR_FLAG, *(box.parameter_name for box in boxes)}
+        context = {
+            "title": capfirst(self.opts.verbose_name_plural),
+            "untyped": [item for item in request.GET.items() if item[0] not in typed],
+        }
         try:
-            return super().changelist_view(request, title | (extra_context or {}))
+            return super().changelist_view(request, context | (extra_context or {}))
         except SpendcapError as error:
             if request.method != "POST":  # not from an action
                 raise

@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from spendcap.admin import display
 from spendcap.admin.fields import write_labels
+from spendcap.dashboard.forecast import spendable
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports.budget import budget_lines
@@ -28,14 +29,15 @@ def figures(lines: Sequence[Line], time_zone: str = "UTC") -> list[dict[str, Any
 
 def _row(line: Line) -> dict[str, Any]:
     cap, limit = line.cap, line.limit
-    amounts = {"Spent": line.spent, "Held": line.held, "Remaining": line.remaining}
+    amounts = {"Spent": line.spent, "Held": line.held, "Remaining": spendable(line)}
     return {
         "name": cap.name,
         "source": cap.source,
         "rule": display.cap(cap),
         "whose": write_labels({cap.per: line.value}) if line.value else "",
         "topped_up": display.amount(line.topped_up, cap.meter) if line.topped_up else "",
+        "at_once": spendable(line) > line.remaining and display.amount(limit, cap.meter),
         "figures": {label: display.figure(units, cap.meter) for label, units in amounts.items()},
         "percent": 100 * (limit - line.remaining) // limit if limit else 100,
-        "resets_at": display.moment(line.resets_at, "%Y-%m-%d %H:%M %Z"),
+        "resets_at": display.moment(line.resets_at, form="%Y-%m-%d %H:%M %Z"),
     }

@@ -23,14 +23,33 @@ from spendcap.admin.fields import (
 )
 from spendcap.admin.forms import RefusedError, ServiceForm, blame, detached
 from spendcap.errors import InvalidError
-from spendcap.models import Cap
+from spendcap.models import Cap, Tenant
 from spendcap.models.base import choices
 from spendcap.reports import records
+from spendcap.reports.budget import caps_of
 from spendcap.rules.amounts import USD
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.windows import PERIODS
 
 _ADJECTIVES = {"minute": "minute", "day": "daily", "lifetime": "lifetime"}
+
+
+def as_typed(cap: Cap) -> dict[str, Any]:
+    return records.cap(cap) | {
+        "amount": write_amount(cap.amount, cap.meter),
+        "match": write_labels(cap.match),
+        "per": cap.per,
+        "alert_at": ", ".join(map(str, cap.alert_at)),
+    }
+
+
+def to_override(request: HttpRequest, owner: Any) -> Cap | None:
+    """The plan's cap that “Override” asks a new row for. Once sent, the row is like any other."""
+    name = request.GET.get("override")
+    if not (name and isinstance(owner, Tenant) and owner.pk) or sent_with(request):
+        return None
+    inherited = {cap.name: cap.id for cap in caps_of(owner) if cap.source == "plan"}
+    return Cap.objects.filter(pk=inherited.get(name)).first()
 
 
 class CapForm(ServiceForm):
@@ -57,12 +76,7 @@ class CapForm(ServiceForm):
     together = frozenset({"amount", "meter", "period", "match", "per"})
 
     def shown(self, row: Cap) -> dict[str, Any]:
-        return records.cap(row) | {
-            "amount": write_amount(row.amount, row.meter),
-            "match": write_labels(row.match),
-            "per": row.per,
-            "alert_at": ", ".join(map(str, row.alert_at)),
-        }
+        return as_typed(row)
 
     def clean(self) -> None:
         if "amount" in self.cleaned_data:
@@ -170,7 +184,7 @@ class CapInline(admin.StackedInline):  # type: ignore[type-arg]
     max_num = MAX_CAPS
 
     def get_extra(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> int:
-        return 0 if obj and obj.caps.exists() else 1
+        return 0 if obj and obj.caps.exists() and not to_override(request, obj) else 1
 
     def get_formset(self, request: HttpRequest, obj: Any = None, **kwargs: Any) -> Any:
         formset: Any = super().get_formset(request, obj, **kwargs)

@@ -4,8 +4,8 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
-from django.contrib import admin
-from django.http import HttpRequest
+from django.contrib import admin, messages
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
 from spendcap import services
@@ -14,9 +14,11 @@ from spendcap.admin.base import AddOnlyAdmin
 from spendcap.admin.fields import LabelsField, MeterField, MomentField, read_amount, text_input
 from spendcap.admin.forms import OnceForm
 from spendcap.admin.lists import TenantFilter
+from spendcap.dashboard import top_ups
 from spendcap.dashboard.access import actor
 from spendcap.models import Adjustment, TopUp
 from spendcap.reports.budget import caps_of
+from spendcap.rules.caps import Cap
 from spendcap.rules.windows import LIFETIME
 
 
@@ -28,22 +30,35 @@ class TopUpForm(CorrectionForm):
     cap_name = forms.CharField(label="Cap", help_text="The name of its own cap, or of its plan's.")
     amount = forms.CharField(widget=text_input("such as 25.50"), help_text="Added to the cap.")
     labels = LabelsField("user=alice", help_text="Whose share to raise, if the cap has a “per”.")
+    unlabelled = forms.BooleanField(
+        required=False, label="Or raise the share of the claims that lack that label"
+    )
     expires_at = MomentField(if_empty="when the cap's window ends, which is also the latest")
 
-    meter: str | None = None
+    cap: Cap | None = None
 
     def clean_cap_name(self) -> str:
         name: str = self.cleaned_data["cap_name"]
         if tenant := self.cleaned_data.get("tenant"):
-            meters = {cap.name: cap.meter for cap in caps_of(tenant) if cap.source != "platform"}
-            if name not in meters:
-                has = ", ".join(meters) or "none"
+            caps = {cap.name: cap for cap in caps_of(tenant) if cap.source != "platform"}
+            if name not in caps:
+                has = ", ".join(caps) or "none"
                 raise forms.ValidationError(f"The tenant has no such cap. It has: {has}.")
-            self.meter = meters[name]
+            self.cap = caps[name]
         return name
 
     def clean_amount(self) -> Decimal:
-        return read_amount(self.cleaned_data["amount"], self.meter)
+        return read_amount(self.cleaned_data["amount"], self.cap.meter if self.cap else None)
+
+    def clean(self) -> None:
+        typed = self.cleaned_data
+        if self.cap and (per := self.cap.per) and "labels" in typed:
+            named = bool(typed["labels"].get(per) or self.cap.match.get(per))
+            if named == typed["unlabelled"]:
+                both = ", not both" if named else ""
+                self.add_error(
+                    "labels", f"Name the {per}, as {per}=…, or tick the box below{both}."
+                )
 
 
 class CorrectionAdmin(AddOnlyAdmin):
@@ -59,20 +74,38 @@ class CorrectionAdmin(AddOnlyAdmin):
 class TopUpAdmin(CorrectionAdmin):
     about = "A top-up raises one cap of one tenant for a while, and lapses by the clock."
     form = TopUpForm
-    fields = ["tenant", "cap_name", "amount", "reason", "labels", "expires_at", "once"]
+    fields = [
+        "tenant",
+        "cap_name",
+        "amount",
+        "reason",
+        "labels",
+        "unlabelled",
+        "expires_at",
+        "once",
+    ]
     list_display = ["created", "tenant", "cap", "added", "lapses", "reason", "actor"]
     view_fields = list_display
 
-    cap = display.column(
-        "cap", lambda up: f"{up.cap_name} ({up.per}={up.value})" if up.value else up.cap_name
-    )
+    cap = display.column("cap", lambda up: up.cap_name + top_ups.whose(up))
     added = display.column("amount", lambda up: display.quantity(up.amount, up.meter))
 
     @admin.display
     def lapses(self, top_up: TopUp) -> str:
-        if top_up.expires_at <= timezone.now():
-            return f"lapsed {display.moment(top_up.expires_at)}"
-        return "never" if top_up.expires_at == LIFETIME.end else display.moment(top_up.expires_at)
+        when = (
+            display.moment(top_up.expires_at, top_up)
+            if top_up.expires_at != LIFETIME.end
+            else "never"
+        )
+        return f"lapsed {when}" if top_up.expires_at <= timezone.now() else when
+
+    def response_add(
+        self, request: HttpRequest, obj: TopUp, post_url_continue: str | None = None
+    ) -> HttpResponse:
+        response = super().response_add(request, obj, post_url_continue)
+        for doubt in top_ups.doubts(obj):
+            self.message_user(request, doubt, messages.WARNING)
+        return response
 
     def write(self, request: HttpRequest, form: TopUpForm, formsets: Any) -> TopUp:
         typed = form.cleaned_data

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.contrib import admin
 from django.template.defaultfilters import pluralize
@@ -10,6 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
 from spendcap.dashboard.figures import PERIOD_WORDS, dollars_first, natural
+from spendcap.models import Tenant
 from spendcap.reports import records
 from spendcap.rules.amounts import BUILT_IN_METERS, USD, Labels, Units
 from spendcap.rules.caps import Cap
@@ -49,8 +51,11 @@ def labels(pairs: Labels) -> str:
     return ", ".join(f"{key}={value}" for key, value in pairs.items())
 
 
-def moment(value: datetime | None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
-    return timezone.localtime(value).strftime(form) if value else ""
+def moment(value: datetime | None, row: Any = None, form: str = "%Y-%m-%d %H:%M:%S %Z") -> str:
+    """In the zone of the row's tenant, if it has one, so that it falls on the dashboard's day."""
+    tenant = getattr(row, "tenant", None)
+    zone = ZoneInfo(tenant.time_zone) if isinstance(tenant, Tenant) else None
+    return timezone.localtime(value, zone).strftime(form) if value else ""
 
 
 def cap(rule: Cap) -> str:
@@ -92,7 +97,7 @@ def amount_column(title: str, field: str, meter: Column = lambda row: row.meter)
 
 
 def moment_column(title: str, field: str) -> Any:
-    return column(title, lambda row: _unbroken(moment(getattr(row, field)), "moment"), field)
+    return column(title, lambda row: _unbroken(moment(getattr(row, field), row), "moment"), field)
 
 
 def labels_column() -> Any:

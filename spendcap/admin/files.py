@@ -14,8 +14,8 @@ from django.http.response import HttpResponseBase
 from django.urls import URLPattern, path
 
 from spendcap.admin.base import BaseAdmin
+from spendcap.admin.calendars import calendar_of
 from spendcap.admin.caps import may_see_caps
-from spendcap.admin.lists import tenants_named
 from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError, SpendcapError, TooLargeError
 from spendcap.reports import exports
@@ -23,7 +23,6 @@ from spendcap.reports.changes import summary_in_words
 from spendcap.reports.usage import usage
 from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.rules.operations import digest
-from spendcap.rules.windows import Calendar
 from spendcap.setup.imports import import_caps
 
 PREVIEWED_CHANGES = 500
@@ -69,10 +68,7 @@ class EntryFilesAdmin(DownloadsAdmin):
         group_by = ["tenant", "model"]
 
         def daily_usage(entries: QuerySet[Any]) -> Iterator[str]:
-            text = request.GET.get("tenant", "").strip()
-            tenants = tenants_named(text) if text else []
-            calendar = tenants[0].calendar if len(tenants) == 1 else Calendar()
-            sums = usage(entries, calendar, interval="day", group_by=group_by)
+            sums = usage(entries, calendar_of(request), interval="day", group_by=group_by)
             return exports.usage_csv(sums, group_by)
 
         return {"entries": exports.entries_csv, "usage": daily_usage}

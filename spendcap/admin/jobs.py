@@ -12,6 +12,7 @@ from django.utils.html import format_html_join
 from spendcap import services
 from spendcap.admin import display
 from spendcap.admin.lists import LabelFilter, LongListAdmin, TenantFilter, TypedFilter
+from spendcap.dashboard.outcomes import outcome, with_failures
 from spendcap.errors import InvalidError
 from spendcap.jobs.requests import JOB_LABEL
 from spendcap.models import Job, JobResult
@@ -36,7 +37,7 @@ class JobAdmin(LongListAdmin):
     created = display.moment_column("submitted", "created_at")
     ended = display.moment_column("ended", "finished_at")
     about_what = display.column("subject", lambda job: job.subject)
-    progress = display.column("progress", lambda job: f"{job.done:,} of {job.total:,}")
+    progress = display.column("progress", lambda job: outcome(job).progress)
     its_spend = display.column("spent", lambda job: display.quantities(job.spent))
     its_labels = display.labels_column()
     limits = display.column(
@@ -46,12 +47,13 @@ class JobAdmin(LongListAdmin):
 
     @admin.display(description="state")
     def status(self, job: Job) -> str:
+        words, tone, _ = outcome(job)
         if job.state == "failed":
-            return display.badge(f"failed: {job.stop_reason}", "danger")
-        if job.truncated:
-            return display.badge(job.stop_reason, "warning")
-        state = "cancelling" if job.cancelling else job.state
-        return display.badge(state, "good" if state == "succeeded" else "")
+            return display.badge(f"failed: {job.stop_reason}", tone)
+        return display.badge(job.stop_reason if job.truncated else words, tone)
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Job]:
+        return with_failures(super().get_queryset(request))
 
     def links(self, request: HttpRequest, obj: Job) -> dict[str, str]:
         label = f"{JOB_LABEL}={obj.pk}"

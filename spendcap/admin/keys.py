@@ -60,7 +60,7 @@ class KeyAdmin(ServiceAdmin):
 
     key = display.column("name", str, "name")
     begins = display.column("begins with", lambda key: f"{key.prefix}…")
-    reaches = display.column("tenant", lambda key: key.tenant.slug if key.tenant else "all tenants")
+    reaches = display.column("tenant", lambda key: str(key.tenant or "all tenants"))
     created = display.moment_column("created", "created_at")
     expires = display.moment_column("expires", "expires_at")
     revoked = display.moment_column("revoked", "revoked_at")

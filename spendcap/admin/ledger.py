@@ -99,5 +99,7 @@ class CounterAdmin(LongListAdmin):
     its_held = display.amount_column("held", "held", lambda counter: counter.cap.meter)
     window_ends = display.column(
         "window ends",
-        lambda row: "never" if row.window_end == LIFETIME.end else display.moment(row.window_end),
+        lambda row: (
+            "never" if row.window_end == LIFETIME.end else display.moment(row.window_end, row)
+        ),
     )

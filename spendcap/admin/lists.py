@@ -1,6 +1,5 @@
 """Lists that stay quick however many rows or tenants there are."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +11,9 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from spendcap.admin.base import ReadOnlyAdmin
+from spendcap.admin.calendars import tenants_named
 from spendcap.admin.fields import read_labels
 from spendcap.errors import InvalidError
-from spendcap.models import Tenant
 from spendcap.models.meters import all_meters
 from spendcap.reports.sums import with_labels
 
@@ -59,6 +58,7 @@ class TypedFilter(admin.SimpleListFilter):
 
     template = "admin/spendcap/typed_filter.html"
     example = ""
+    is_typed = True
 
     def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
         raise NotImplementedError
@@ -78,16 +78,6 @@ class TypedFilter(admin.SimpleListFilter):
         except InvalidError as error:
             self.problem = error.reason
             return queryset.none()
-
-    def choices(self, changelist: Any) -> Iterator[Any]:
-        """The other filters' values, which this one's form must send along."""
-        for name, values in changelist.filter_params.items():
-            if name != self.parameter_name:
-                yield from ({"name": name, "value": value} for value in values)
-
-
-def tenants_named(text: str) -> list[Tenant]:
-    return list(Tenant.objects.filter(slug=text) or Tenant.objects.filter(name__iexact=text))
 
 
 class TenantFilter(TypedFilter):

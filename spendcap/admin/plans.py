@@ -1,5 +1,6 @@
 """Caps that many tenants share: a plan's, and the platform's."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.contrib import admin
@@ -12,11 +13,13 @@ from spendcap.admin.base import ServiceAdmin, context_of
 from spendcap.admin.caps import CapForm, CapInline, may_see_caps
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
+from spendcap.dashboard.forecast import spendable
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan
 from spendcap.models.caps import PLATFORM, PlatformCap
 from spendcap.reports import records
 from spendcap.reports.budget import budget_lines
+from spendcap.rules.caps import Line
 from spendcap.setup.edits import edit_plan, edit_platform_caps
 
 
@@ -92,9 +95,9 @@ class PlatformCapForm(CapForm):
     together = CapForm.together - {"per"}
 
 
-def _live(name: str) -> Any:
+def _live(title: str, units: Callable[[Line], int]) -> Any:
     return display.column(
-        name, lambda cap: cap.line and display.figure(getattr(cap.line, name), cap.meter)
+        title, lambda cap: cap.line and display.figure(units(cap.line), cap.meter)
     )
 
 
@@ -113,7 +116,9 @@ class PlatformCapAdmin(ServiceAdmin):
     list_display = ["name", "rule", "spent_now", "held_now", "remaining_now"]
 
     rule = display.column("cap", lambda cap: display.cap(cap.as_rule()))
-    spent_now, held_now, remaining_now = _live("spent"), _live("held"), _live("remaining")
+    spent_now = _live("spent", lambda line: line.spent)
+    held_now = _live("held", lambda line: line.held)
+    remaining_now = _live("remaining", spendable)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Cap]:
         return super().get_queryset(request).filter(PLATFORM)

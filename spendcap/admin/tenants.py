@@ -14,7 +14,7 @@ from django.utils.html import format_html
 from spendcap import services
 from spendcap.admin import budget, display
 from spendcap.admin.base import ServiceAdmin
-from spendcap.admin.caps import CapInline, may_see_caps
+from spendcap.admin.caps import CapInline, as_typed, may_see_caps, to_override
 from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
@@ -28,6 +28,7 @@ from spendcap.rules.windows import time_zones
 from spendcap.setup.edits import edit_tenant
 
 NO_PLAN = "-"  # no slug can be this
+_OVERRIDING = ["spendcap.change_tenant", "spendcap.add_cap"]
 
 
 def _usernames(text: str) -> set[str]:
@@ -217,8 +218,14 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
             context["budget"] = {
                 "lines": budget.figures(lines, obj.time_zone),
                 "top_up": self.url(request, "topup", "add", tenant=obj.pk),
+                "new_row": request.user.has_perms(_OVERRIDING) and f"caps-{obj.caps.count()}",
             }
         return context
+
+    def get_formset_kwargs(self, request: HttpRequest, obj: Any, *args: Any, **kwargs: Any) -> Any:
+        cap = to_override(request, obj)
+        filled_in = {"initial": [as_typed(cap)]} if cap else {}
+        return super().get_formset_kwargs(request, obj, *args, **kwargs) | filled_in
 
     def write(self, request: HttpRequest, form: TenantForm, formsets: Any) -> Tenant:
         tenant = form.write(actor(request))

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from functools import wraps
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import global_settings, settings
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.contrib.messages import get_messages
 from django.db.models import QuerySet
 from django.db.transaction import non_atomic_requests
 from django.http import HttpRequest, HttpResponse
@@ -21,6 +22,7 @@ from django.utils.cache import add_never_cache_headers
 from django.views.decorators.csrf import csrf_protect
 
 from spendcap import conf
+from spendcap.dashboard.address import NOT_SAVED, UNSAVED, after_sign_in
 from spendcap.db.locks import reaching_database
 from spendcap.errors import (
     InvalidError,
@@ -61,8 +63,10 @@ def page(view: View) -> View:
         try:
             with reaching_database():
                 if not request.user.is_active:
-                    return redirect_to_login(request.get_full_path(), sign_in_url())
-                if any("\x00" in text for text in (request.path, *request.GET.values())):
+                    return redirect_to_login(after_sign_in(request), sign_in_url())
+                if any(
+                    "\x00" in text for text in (request.path, *chain(*dict(request.GET).values()))
+                ):
                     raise InvalidError("the address must not contain NUL")
                 return view(request, **kwargs)
         except SpendcapError as error:
@@ -88,11 +92,21 @@ def show(
         "viewer": request.user,
         "staff": is_staff(request),
         "admin_url": admin_url("index") if is_staff(request) else None,
-        "messages": get_messages(request),
+        "banners": _banners(request),
         "demo": conf.is_demo(),
     }
     with timezone.override(zone), translation.override("en"):
         return render(request, f"spendcap/dashboard/{name}.html", shared | context, status=status)
+
+
+def _banners(request: HttpRequest) -> list[tuple[str, bool]]:
+    """Each one's text, and whether it warns. A form that was sent twice says its piece once."""
+    said = {
+        (each.message, each.extra_tags): (each.message, each.level > messages.SUCCESS)
+        for each in messages.get_messages(request)
+    }
+    expired = request.method == "GET" and UNSAVED in request.GET
+    return [(NOT_SAVED, True)] * expired + list(said.values())
 
 
 def sign_in_url() -> str:

@@ -1,6 +1,6 @@
 """What staff can change from a tenant's page: a cap's amount, a top-up, and the freeze."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from uuid import uuid4
 
@@ -8,10 +8,13 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.views.decorators.http import require_POST
+from django.urls import reverse
+from django.utils.text import slugify
 
 from spendcap import services
+from spendcap.dashboard import top_ups
 from spendcap.dashboard.access import actor, find_tenant, page, require, show
+from spendcap.dashboard.address import UNSAVED, view_of
 from spendcap.dashboard.figures import natural
 from spendcap.dashboard.gauges import Gauge
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
@@ -49,16 +52,24 @@ class AmountForm(forms.Form):
 
 class TopUpForm(AmountForm):
     value = forms.CharField(max_length=MAX_LABEL_LENGTH, required=False)
+    unlabelled = forms.BooleanField(required=False)
     reason = forms.CharField(max_length=1000, help_text="Kept in the audit trail.")
     key = forms.CharField(widget=forms.HiddenInput, required=False)  # a second click is a replay
 
     def __init__(self, request: HttpRequest, cap: Cap) -> None:
         super().__init__(request, cap, key=uuid4().hex, value=request.GET.get("value"))
+        self.per = cap.per
         if cap.per:
             self.fields["value"].label = f"For which {cap.per}"
-            self.fields["value"].help_text = f"Leave it empty for claims that name no {cap.per}."
+            self.fields["unlabelled"].label = f"Or for the claims that name no {cap.per}"
         else:
-            del self.fields["value"]
+            del self.fields["value"], self.fields["unlabelled"]
+
+    def clean(self) -> None:
+        typed = self.cleaned_data
+        if "value" in typed and bool(typed["value"]) == typed["unlabelled"]:
+            both = ", not both" if typed["value"] else ""
+            self.add_error("value", f"Name the {self.per}, or tick the box below{both}.")
 
 
 @page
@@ -73,10 +84,10 @@ def edit_cap(request: HttpRequest, slug: str, name: str) -> HttpResponse:
         _require_for(request, now)
         return form.number(now)
 
-    def save() -> str:
+    def save() -> Sequence[str]:
         with_model(cap.match)  # this may load the price list, which must not happen under the lock
         new = edit_cap_amount(slug, name, amount, actor=actor(request))
-        return f"The cap {name} is now {natural(new.amount, new.meter)}."
+        return [f"The cap {name} is now {natural(new.amount, new.meter)}."]
 
     return _submit(request, "edit_cap", tenant, gauge, form, save)
 
@@ -89,7 +100,7 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     cap = gauge.line.cap
     form = TopUpForm(request, cap)
 
-    def save() -> str:
+    def save() -> Sequence[str]:
         value = form.cleaned_data.get("value")
         made, _ = services.top_up(
             slug,
@@ -100,16 +111,21 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
             idempotency_key=form.cleaned_data["key"] or None,
             actor=actor(request),
         )
-        return f"The cap {name} is topped up by {natural(made.amount, made.meter)}."
+        added = natural(made.amount, made.meter) + top_ups.whose(made)
+        return [f"The cap {name} is topped up by {added}.", *top_ups.doubts(made)]
 
     return _submit(request, "top_up", tenant, gauge, form, save)
 
 
 @page
-@require_POST
 def freeze(request: HttpRequest, slug: str, frozen: bool) -> HttpResponse:
     tenant = find_tenant(request, slug)
     require(request, "change_tenant")
+    if request.method != "POST":  # as after a sign-in, which comes back with a GET
+        why = ": your sign-in had expired" if UNSAVED in request.GET else ""
+        undone = f"Nothing was {'frozen' if frozen else 'unfrozen'}{why}."
+        messages.warning(request, undone, fail_silently=True)
+        return _back(request, tenant)
     edit_tenant(slug, lambda tenant: {"frozen": frozen}, actor=actor(request))
     return _done(request, tenant, f"{tenant} is {'now' if frozen else 'no longer'} frozen.")
 
@@ -135,11 +151,11 @@ def _submit(
     tenant: Tenant,
     gauge: Gauge,
     form: forms.Form,
-    save: Callable[[], str],
+    save: Callable[[], Sequence[str]],
 ) -> HttpResponse:
     if form.is_valid():
         try:
-            return _done(request, tenant, save())
+            return _done(request, tenant, *save())
         except InvalidError as error:
             named = error.field in form.fields
             form.add_error(error.field if named else None, error.reason if named else error.detail)
@@ -148,6 +164,13 @@ def _submit(
     return show(request, template, {"tenant": tenant, "gauge": gauge, "form": form})
 
 
-def _done(request: HttpRequest, tenant: Tenant, message: str) -> HttpResponse:
-    messages.success(request, message, fail_silently=True)
-    return redirect("spendcap:tenant", tenant.slug)
+def _done(request: HttpRequest, tenant: Tenant, message: str, *warnings: str) -> HttpResponse:
+    form_key = slugify(request.POST.get("key", ""))[:32]  # tells a second click from a second form
+    messages.success(request, message, extra_tags=form_key, fail_silently=True)
+    for warning in warnings:
+        messages.warning(request, warning, fail_silently=True)
+    return _back(request, tenant)
+
+
+def _back(request: HttpRequest, tenant: Tenant) -> HttpResponse:
+    return redirect(reverse("spendcap:tenant", args=[tenant.slug]) + view_of(request))

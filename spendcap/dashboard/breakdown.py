@@ -8,6 +8,7 @@ from django.db.models import FloatField, Sum
 from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 
+from spendcap.dashboard import choices
 from spendcap.dashboard.access import find_tenant, page, show
 from spendcap.dashboard.choices import Page, Scope, page_of, slice_of
 from spendcap.errors import InvalidError
@@ -24,6 +25,7 @@ PAGE_SIZE = 100
 PREVIEW_ENTRIES = 10_000
 MAX_DAYS = 92
 _SAMPLE = 200  # the newest entries, whose labels are offered
+_NOT_A_LABEL = "Type only a label's name, such as user, with no space and no value."
 
 Row = dict[str, Any]
 
@@ -40,29 +42,35 @@ def preview(request: HttpRequest, tenant: Tenant, scope: Scope) -> dict[str, Any
     )
     del seen["model"]
     keys = sorted(seen, key=lambda key: (key != "user", -seen[key], key))
-    key = _label(request, keys[0] if keys else "user")
+    key, problem = keys[0] if keys else "user", ""
+    try:
+        key = _label(request.GET.get("label", ""), key)
+    except InvalidError:
+        problem = _NOT_A_LABEL
     beyond = newest.values_list("at", flat=True)[PREVIEW_ENTRIES : PREVIEW_ENTRIES + 1]
     since = next(iter(beyond), None)
     found = slice_of(_values(tenant, scope, key, since or scope.window.start), TOP)
-    return {"key": key, "offered": keys, "since": since, "page": _with_bars(_read(found))}
+    shown = _with_bars(_read(found))
+    return {"key": key, "problem": problem, "offered": keys, "since": since, "page": shown}
 
 
 @page
 def whole(request: HttpRequest, slug: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
-    scope, key = Scope(request, tenant.calendar, database_now()), _label(request, "user")
+    # `label` belongs to the tenant's page, whose view comes along for the way back.
+    key = _label(request.GET.get("by") or request.GET.get("label", ""), "user")
+    most_days = choices.MAX_DAYS if key == "model" else MAX_DAYS
+    scope = Scope(request, tenant.calendar, database_now(), most_days)
     if key == "model":
         found = page_of(request, _models(tenant, scope, Rollups()), PAGE_SIZE)
-    elif scope.days > MAX_DAYS:
-        raise InvalidError(f"spend by {key} is shown for at most {MAX_DAYS} days at a time")
     else:
         found = _read(page_of(request, _values(tenant, scope, key, scope.window.start), PAGE_SIZE))
     context = {"tenant": tenant, "scope": scope, "key": key, "page": _with_bars(found)}
     return show(request, "breakdown", context, zone=scope.zone)
 
 
-def _label(request: HttpRequest, default: str) -> str:
-    return str(check(LabelKey, request.GET.get("label", "").strip() or default, field="label"))
+def _label(text: str, default: str) -> str:
+    return str(check(LabelKey, text.strip() or default, field="label"))
 
 
 def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:

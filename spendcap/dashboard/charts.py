@@ -83,7 +83,7 @@ def cumulative(
     totals = list(accumulate(amounts, initial=line.spent - sum(amounts)))
     past = [(edge, total) for edge, total in zip(edges, totals, strict=True) if edge < now]
     past.append((now, line.spent))
-    ahead = [past[-1], (end, line.spent + int(gauge.pace * (end - now).total_seconds()))]
+    ahead = [past[-1], (end, gauge.expected_by(end))]
     if gauge.runs_out_at and gauge.runs_out_at < end:
         ahead[1] = (gauge.runs_out_at, line.limit)
     axis = _Axis([line.limit, *totals], line.cap.meter)

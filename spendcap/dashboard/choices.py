@@ -27,29 +27,32 @@ RANGES = {
 DEFAULT_RANGE = "30d"
 MAX_DAYS = 366
 MAX_PAGE = 100_000
+_SECOND = timedelta(seconds=1)
 
 
 class Scope:
-    """The meter and the whole days that a page is about, in one calendar."""
+    """The meter and the whole days that a page is about, in one calendar.
 
-    def __init__(self, request: HttpRequest, calendar: Calendar, now: datetime) -> None:
+    Dates that cannot be shown leave a `problem` for their form, and the usual range in their place.
+    """
+
+    def __init__(
+        self, request: HttpRequest, calendar: Calendar, now: datetime, most_days: int = MAX_DAYS
+    ) -> None:
         self.calendar, self.now, self.zone = calendar, now, ZoneInfo(calendar.time_zone)
         self.ranges, self.meters = RANGES, all_meters()
         self.meter = one_of(request, "meter", self.meters, USD)
-        self.today = now.astimezone(self.zone).date()
-        if request.GET.get("from") or request.GET.get("to"):
-            self.range = ""
-            self.last = _date(request, "to") or self.today
-            self.first = _date(request, "from") or self.last
-        else:
-            self.range = one_of(request, "range", RANGES, DEFAULT_RANGE)
-            self.first, self.last = self._preset()
+        self.typed = {name: request.GET.get(name, "").strip() for name in ("from", "to")}
+        self.range, self.problem = one_of(request, "range", RANGES, DEFAULT_RANGE), ""
+        self.window = window_of(self.range, calendar, now)
+        if any(self.typed.values()):
+            try:
+                self.window, self.range = self._typed_window(most_days), ""
+            except InvalidError as error:
+                self.problem = error.detail
+        self.first = self.window.start.astimezone(self.zone).date()
+        self.last = (self.window.end - _SECOND).astimezone(self.zone).date()
         self.days = (self.last - self.first).days + 1
-        if self.days < 1:
-            raise InvalidError("the first day must not come after the last")
-        if self.days > MAX_DAYS:
-            raise InvalidError(f"choose at most {MAX_DAYS} days at a time, not {self.days}")
-        self.window = Window(self._day(self.first).start, self._day(self.last).end)
         self.interval = "hour" if self.days <= 2 else "day" if self.days <= 92 else "week"
 
     def __str__(self) -> str:
@@ -62,18 +65,33 @@ class Scope:
     def edges(self) -> list[datetime]:
         return edges(self.calendar, self.interval, self.window)
 
-    def _preset(self) -> tuple[date, date]:
-        if self.range in ("today", "7d", "30d"):
-            days = 1 if self.range == "today" else int(self.range[:-1])
-            return self.today - timedelta(days=days - 1), self.today
-        month = self.calendar.window("month", self.now)
-        if self.range == "last-month":
-            month = self.calendar.window("month", month.start - timedelta(seconds=1))
-        last = (month.end - timedelta(seconds=1)).astimezone(self.zone).date()
-        return month.start.astimezone(self.zone).date(), last
+    def _typed_window(self, most_days: int) -> Window:
+        last = _date(self.typed["to"], "last") or self.now.astimezone(self.zone).date()
+        first = _date(self.typed["from"], "first") or last
+        days = (last - first).days + 1
+        if days < 1:
+            raise InvalidError("the first day must not come after the last")
+        if days > most_days:
+            raise InvalidError(f"this page shows at most {most_days} days at a time, not {days}")
+        return _days(first, last, self.calendar)
 
-    def _day(self, day: date) -> Window:
-        return self.calendar.window("day", datetime.combine(day, time(12), self.zone))
+
+def window_of(name: str, calendar: Calendar, now: datetime) -> Window:
+    """One of `RANGES`."""
+    month = calendar.window("month", now)
+    if name == "month":
+        return month
+    if name == "last-month":
+        return calendar.window("month", month.start - _SECOND)
+    today = now.astimezone(ZoneInfo(calendar.time_zone)).date()
+    days = 1 if name == "today" else int(name.removesuffix("d"))
+    return _days(today - timedelta(days=days - 1), today, calendar)
+
+
+def _days(first: date, last: date, calendar: Calendar) -> Window:
+    noons = (datetime.combine(day, time(12), ZoneInfo(calendar.time_zone)) for day in (first, last))
+    begins, ends = (calendar.window("day", noon) for noon in noons)
+    return Window(begins.start, ends.end)
 
 
 def edges(calendar: Calendar, interval: str, window: Window) -> list[datetime]:
@@ -91,15 +109,16 @@ def one_of(request: HttpRequest, name: str, options: Collection[str], default: s
     return chosen
 
 
-def _date(request: HttpRequest, name: str) -> date | None:
-    if not (text := request.GET.get(name, "").strip()):
+def _date(text: str, which: str) -> date | None:
+    if not text:
         return None
     try:
         day = date.fromisoformat(text)
     except ValueError:
-        raise InvalidError("must be a date, such as 2026-03-21", field=name) from None
+        raise InvalidError(f"the {which} day must be a date, such as 2026-03-21") from None
     if not EARLIEST_YEAR <= day.year <= LATEST_YEAR:
-        raise InvalidError(f"must lie in the years {EARLIEST_YEAR} to {LATEST_YEAR}", field=name)
+        years = f"{EARLIEST_YEAR} to {LATEST_YEAR}"
+        raise InvalidError(f"the {which} day must lie in the years {years}")
     return day
 
 

@@ -1,14 +1,17 @@
 """A budget line as a bar, with when it will run out."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
+from itertools import chain
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from django.db.models import OuterRef, Subquery
 from django.utils.dateformat import format as format_date
 
+from spendcap.dashboard import forecast
 from spendcap.dashboard.figures import PERIOD_WORDS
 from spendcap.models import Entry, Tenant
 from spendcap.reports.standing import NEAR, Standing, share
@@ -26,6 +29,17 @@ class Gauge:
     time_zone: str = "UTC"
     # A tenant that joined in mid-window has spent faster than the window's age suggests.
     first_spend: datetime | None = None
+    # The tenant's other caps that limit how fast this one can be spent.
+    brakes: Sequence[Line] = ()
+
+    @property
+    def name(self) -> str:
+        line = self.line
+        return f"{line.cap.name} for {line.value}" if line.value else line.cap.name
+
+    @property
+    def spendable(self) -> int:
+        return forecast.spendable(self.line)
 
     @property
     def share(self) -> float:
@@ -69,13 +83,19 @@ class Gauge:
         since = max(window.start, self.first_spend or window.start)
         return max(self.line.spent, 0) / max(self.now - since, least).total_seconds()
 
+    def expected_by(self, end: datetime) -> int:
+        """What will be spent by then, at that pace."""
+        allowed = (forecast.allowed_until(brake, end) for brake in self.brakes)
+        return self.line.spent + min([int(self.pace * (end - self.now).total_seconds()), *allowed])
+
     @cached_property
     def runs_out_at(self) -> datetime | None:
         """When, at that pace, nothing will remain. None if the cap resets first."""
         line = self.line
         if not (self.pace and line.remaining) or line.cap.period == "minute":
             return None
-        seconds = line.remaining / self.pace
+        waits = (forecast.seconds_to_allow(each, line.remaining, self.now) for each in self.brakes)
+        seconds = max([line.remaining / self.pace, *waits])
         left = min(line.window.end - self.now, _HORIZON)
         return self.now + timedelta(seconds=seconds) if seconds < left.total_seconds() else None
 
@@ -100,13 +120,21 @@ def gauges_of(
     chosen = Tenant.objects.filter(pk__in=tenant_ids).select_related("plan")
     tenants = list(chosen.annotate(first_spend=Subquery(first)))
     lines = Standing(tenant_ids, now).lines(tenants, values=values)
+
+    def gauge(tenant: Any, line: Line) -> Gauge:
+        others = chain.from_iterable(lines[tenant.pk])
+        brakes = [other for other in others if forecast.holds_back(other, line)]
+        return Gauge(line, now, tenant.time_zone, tenant.first_spend, brakes)
+
     return {
-        tenant: [
-            [Gauge(line, now, tenant.time_zone, tenant.first_spend) for line in of_cap]
-            for of_cap in lines[tenant.pk]
-        ]
+        tenant: [[gauge(tenant, line) for line in of_cap] for of_cap in lines[tenant.pk]]
         for tenant in tenants
     }
+
+
+def first_to_run_out(gauges: Iterable[Gauge]) -> Gauge | None:
+    dated = [each for each in gauges if each.runs_out_at and each.line.cap.mode == "enforce"]
+    return min(dated, key=lambda each: each.runs_out_at or each.now, default=None)
 
 
 def tightest(gauges: list[Gauge]) -> Gauge | None:

@@ -10,7 +10,8 @@ from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard.access import find_tenant, is_staff, page, show, visible_tenants
 from spendcap.dashboard.choices import one_of, page_of
-from spendcap.jobs.submission import find_job
+from spendcap.dashboard.outcomes import with_failures
+from spendcap.errors import NotFoundError
 from spendcap.models import Job
 from spendcap.models.jobs import State
 
@@ -19,7 +20,7 @@ TEXT_SHOWN = 4000  # characters of a fetched page
 
 
 def newest_jobs() -> QuerySet[Job]:
-    return Job.objects.select_related("tenant").order_by("-created_at", "pk")
+    return with_failures(Job.objects.select_related("tenant").order_by("-created_at", "pk"))
 
 
 @page
@@ -44,7 +45,9 @@ def job_list(request: HttpRequest, slug: str | None = None) -> HttpResponse:
 @page
 def job_page(request: HttpRequest, slug: str, job_id: UUID) -> HttpResponse:
     tenant = find_tenant(request, slug)
-    job = find_job(tenant.slug, job_id)
+    job = newest_jobs().filter(tenant=tenant, pk=job_id).first()
+    if job is None:
+        raise NotFoundError(f"there is no job {job_id}")
     results = job.results.defer("text").annotate(excerpt=Left("text", TEXT_SHOWN + 1))
     context = {
         "tenant": tenant,

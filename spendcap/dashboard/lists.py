@@ -9,6 +9,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
 from spendcap.dashboard.access import find_tenant, page, show
 from spendcap.dashboard.choices import Scope, page_of
+from spendcap.errors import InvalidError
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports import exports
@@ -77,6 +78,8 @@ def download(request: HttpRequest, slug: str, name: str) -> StreamingHttpRespons
     """Every meter, over the chosen dates."""
     tenant = find_tenant(request, slug)
     scope = Scope(request, tenant.calendar, database_now())
+    if scope.problem:
+        raise InvalidError(scope.problem)
     entries = find_entries(tenant, since=scope.window.start, until=scope.window.end)
     if name == "usage":
         sums = usage(entries, tenant.calendar, interval="day", group_by=["model"])

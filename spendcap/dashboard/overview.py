@@ -9,7 +9,7 @@ from django.urls import reverse
 from spendcap.dashboard import charts
 from spendcap.dashboard.access import admin_url, is_staff, page, show, visible_tenants
 from spendcap.dashboard.choices import Scope, one_of, page_of
-from spendcap.dashboard.gauges import Gauge, gauges_of, tightest
+from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of, tightest
 from spendcap.dashboard.ranking import FILTERS, SORTS, Ranking
 from spendcap.models import ApiKey, Cap, Claim, Entry, Tenant
 from spendcap.models.functions import database_now, without_jit
@@ -40,7 +40,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     series = rollups.series({*listed.rows, *everyone}, scope.meter, edges)
     totals = [reduce(Spend.plus, part) for part in zip(*map(series.get, everyone), strict=True)]
     rows: dict[int, dict[str, Any]] = {
-        tenant.pk: {"tenant": tenant, "gauge": tightest([fullest for [fullest] in caps])}
+        tenant.pk: _row(tenant, [fullest for [fullest] in caps])
         for tenant, caps in gauges_of([*listed.rows, *watched], scope.now).items()
     }
     so_far = sum(edge <= scope.now for edge in edges) or None
@@ -50,9 +50,13 @@ def overview(request: HttpRequest) -> HttpResponse:
             "trend": charts.sparkline(series[tenant_id][:so_far]),
             "refusals": ranking.refusals.get(tenant_id, 0),
         }
+    archived = (
+        rollups.totals(ranking.archived, scope.meter, scope.window) if ranking.archived else {}
+    )
     context = {
         "scope": scope,
         "total": reduce(Spend.plus, totals),
+        "archived": sum(spend.amount for spend in archived.values()),
         "chart": charts.bars(edges, totals, scope.meter, scope.interval, scope.zone),
         "counts": {"near": len(ranking.near_cap), "at": len(ranking.at_cap), "found": len(found)},
         "refused": sum(ranking.refusals.values()),
@@ -66,6 +70,10 @@ def overview(request: HttpRequest) -> HttpResponse:
         "steps": _first_steps(request) if staff else None,
     }
     return show(request, "overview", context)
+
+
+def _row(tenant: Tenant, gauges: list[Gauge]) -> dict[str, Any]:
+    return {"tenant": tenant, "gauge": tightest(gauges), "first": first_to_run_out(gauges)}
 
 
 def _first_steps(request: HttpRequest) -> dict[str, Any] | None:

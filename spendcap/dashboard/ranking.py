@@ -30,9 +30,9 @@ class Ranking:
         self._tenant_ids, self._scope, self._rollups = tenant_ids, scope, rollups
         self._tenants = of_tenants(Tenant.objects.order_by("pk"), "pk", tenant_ids)
         self._standing = Standing(tenant_ids, scope.now)
-        archived = set(self._tenants.filter(archived=True).values_list("pk", flat=True))
+        self.archived = set(self._tenants.filter(archived=True).values_list("pk", flat=True))
         self._shares = self._standing.shares(near_only=True)
-        pressed = self._shares.keys() - archived
+        pressed = self._shares.keys() - self.archived
         self.at_cap = {each for each in pressed if self._shares[each] >= 1}
         self.near_cap = pressed - self.at_cap
         self.refusals = self._count_refusals()

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from functools import reduce
+from math import inf
 from typing import Any
 
 from django.db.models import Sum
@@ -10,7 +11,7 @@ from django.http import HttpRequest, HttpResponse
 from spendcap.dashboard import breakdown, charts
 from spendcap.dashboard.access import admin_url, find_tenant, may, page, show
 from spendcap.dashboard.choices import Scope, edges, slice_of
-from spendcap.dashboard.gauges import Gauge, gauges_of
+from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of
 from spendcap.dashboard.jobs import newest_jobs
 from spendcap.dashboard.lists import LISTS
 from spendcap.models import Tenant
@@ -80,10 +81,12 @@ def _outlook(
     if not whole:
         return None
 
-    def interest(gauge: Gauge) -> tuple[bool, bool, bool, float]:
+    def interest(gauge: Gauge) -> tuple[float, ...]:
         cap = gauge.line.cap
         chosen = cap.name == request.GET.get("cap")
-        return chosen, cap.meter == scope.meter, cap.mode == "enforce", gauge.share
+        soon = -gauge.runs_out_at.timestamp() if gauge.runs_out_at else -inf
+        urgency = gauge.state == "at", soon, gauge.share
+        return chosen, cap.meter == scope.meter, cap.mode == "enforce", *urgency
 
     gauge = max(whole, key=interest)
     cap, window = gauge.line.cap, gauge.line.window
@@ -98,6 +101,7 @@ def _outlook(
     sums = rollups.series([tenant.pk], cap.meter, times)[tenant.pk]
     return {
         "gauge": gauge,
+        "first": first_to_run_out(gauges) if gauge.line.remaining else None,
         "names": [each.line.cap.name for each in whole],
         "chart": charts.cumulative(gauge, times, sums, interval, scope.zone),
     }

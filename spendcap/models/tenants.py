@@ -53,7 +53,8 @@ class Tenant(models.Model):
         constraints = [rule("tenant_month_starts_on", Q(month_starts_on__range=(1, 31)))]
 
     def __str__(self) -> str:
-        return self.name or self.slug
+        """Two tenants may share a name, so the slug goes wherever the name does."""
+        return self.slug if self.name in ("", self.slug) else f"{self.name} ({self.slug})"
 
     @property
     def calendar(self) -> Calendar:

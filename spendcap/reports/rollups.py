@@ -96,6 +96,19 @@ class Rollups:
             model[meter] = model[meter].plus(Spend.read(row))
         return dict(sums)
 
+    def totals(
+        self, tenant_ids: Collection[int] | None, meter: str, days: Window
+    ) -> dict[int, Spend]:
+        """Each tenant's exact spend in whole UTC days. None stands for every tenant."""
+        folded = Rollup.objects.filter(_within("day", days), meter=meter)
+        if tenant_ids is not None:
+            folded = folded.filter(tenant_id__in=tenant_ids)
+        tail = self._tail(tenant_ids, [meter], days)
+        sums: dict[int, Spend] = defaultdict(Spend)
+        for row in _both(folded, tail, tenant=("tenant_id", ENTRY_TENANT)):
+            sums[row["by_tenant"]] = sums[row["by_tenant"]].plus(Spend.read(row))
+        return sums
+
     def by_tenant(
         self, tenant_ids: Collection[int] | None, meter: str, days: Window, now: datetime
     ) -> dict[int, float]:

@@ -7,12 +7,15 @@ from django import template
 from django.utils.html import format_html, format_html_join
 
 from spendcap.dashboard import figures
+from spendcap.dashboard.address import view_of
+from spendcap.dashboard.outcomes import outcome
 from spendcap.models import Entry
 from spendcap.rules.amounts import BYTES, USD, Units
 from spendcap.rules.claims import TOKENS
 
 register = template.Library()
 register.filter("natural", figures.natural)
+register.filter("outcome", outcome)
 
 
 @register.filter
@@ -72,15 +75,17 @@ def marks(entry: Entry) -> list[str]:
 @register.simple_tag(takes_context=True)
 def keep(context: template.RequestContext, *replaced: str) -> str:
     """Hidden fields that carry the rest of the address through a form."""
-    kept = (item for item in context.request.GET.items() if item[0] not in ("page", *replaced))
+    chosen = context.request.GET.lists()
+    kept = (
+        (name, each)
+        for name, values in chosen
+        for each in values
+        if name not in ("page", *replaced)
+    )
     return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
 
 
 @register.simple_tag(takes_context=True)
 def scoped(context: template.RequestContext, **more: str) -> str:
-    """The query string that takes the chosen dates and meter along to another page."""
-    query = context.request.GET.copy()
-    for name in query.keys() - {"range", "from", "to", "meter"}:
-        del query[name]
-    query.update(more)
-    return f"?{query.urlencode()}" if query else ""
+    """The query string that takes this view along to another page."""
+    return view_of(context.request, **more)

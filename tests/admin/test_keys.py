@@ -20,7 +20,7 @@ def test_the_secret_is_shown_once_and_kept_nowhere(ada, acme, caplog):
     assert "no-store" in page.response["Cache-Control"]
 
     reloaded = form.save(name="backend", expires_at="2190-01-01T09:30")
-    assert "made earlier" in reloaded.text
+    assert "was sent before" in reloaded.text
     key = ApiKey.objects.get()
     assert f"{key.last_used_at:%H:%M:%S} UTC 2190-01-01 09:30:00 UTC" in ada.open("apikey/").text
     elsewhere = [

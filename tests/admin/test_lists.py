@@ -87,7 +87,7 @@ def test_filters_narrow_and_keep_each_other(ada, acme):
     assert [entry.amount for entry in page.response.context["cl"].result_list] == [1_250_000_000]
     assert "$1.25" in page.text
     assert "$3.25" in ada.open("entry/?tenant=other+co").text
-    assert page.html.count('type="hidden" name="meter" value="usd"') == 2
+    assert page.html.count('type="hidden" name="meter" value="usd"') == 1
 
 
 @pytest.mark.parametrize(

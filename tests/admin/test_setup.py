@@ -60,7 +60,7 @@ def test_a_top_up_starts_from_its_budget_line_and_is_made_once(ada, acme):
     for _ in range(2):
         assert page.save(amount="$2.50", reason="Launch").saved
     assert stands(labels={"user": "al"}) == ("10", "0", "2.5")
-    assert "limit (user=al) $2.50" in ada.open("topup/").text
+    assert "limit for user al $2.50" in ada.open("topup/").text
     assert TopUp.objects.get().actor == "user ada"
 
     again = page.save(amount="1", reason="Launch")  # the back button, and other values

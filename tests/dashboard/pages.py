@@ -8,6 +8,7 @@ from django.test import Client
 from django.utils.html import strip_tags
 
 from spendcap import services
+from spendcap.models import Job, JobResult
 
 
 class Viewer(Client):
@@ -39,3 +40,12 @@ class Viewer(Client):
 def text_of(html):
     spaced = re.sub(r"</(td|th|p|dt|dd|h\d|a)>(?![.,])", " ", html)
     return " ".join(unescape(strip_tags(spaced)).split())
+
+
+def make_job(tenant, clock, text="a page"):
+    job = Job.objects.create(
+        tenant=tenant, kind="fetch", subject=text, options={}, labels={"note": text}, total=2,
+        done=1, detail=text, created_at=clock.now, spent={"attempts": 1, "bytes": 1500},
+    )  # fmt: skip
+    JobResult.objects.create(job=job, index=0, url=text, status=200, text=text, error=text)
+    return job

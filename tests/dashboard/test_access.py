@@ -8,20 +8,11 @@ from django.urls import reverse
 from spendcap import services
 from spendcap.dashboard import overview, urls
 from spendcap.ledger import rollups
-from spendcap.models import Job, JobResult
-from tests.dashboard.pages import Viewer
+from spendcap.models import Job
+from tests.dashboard.pages import Viewer, make_job
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
 MARKUP = '"><img src=x onerror=alert(1)>'
-
-
-def make_job(tenant, clock, text="a page"):
-    job = Job.objects.create(
-        tenant=tenant, kind="fetch", subject=text, options={}, labels={"note": text}, total=2,
-        done=1, detail=text, created_at=clock.now, spent={"attempts": 1, "bytes": 1500},
-    )  # fmt: skip
-    JobResult.objects.create(job=job, index=0, url=text, status=200, text=text, error=text)
-    return job
 
 
 def tenant_paths(slug, job, *, changes):
@@ -104,7 +95,7 @@ def test_text_stays_text_under_a_strict_policy(boss, acme, clock):
         policy = response["Content-Security-Policy"]
         assert policy.startswith("default-src 'none'; script-src 'self'; style-src 'self';")
         assert "no-store" in response["Cache-Control"]
-        if response.status_code != 405 and not response.streaming:
+        if response.status_code != 302 and not response.streaming:
             assert "&lt;img src=x" in response.text, path
             assert "<img" not in response.text, path
 

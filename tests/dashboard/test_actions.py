@@ -79,7 +79,8 @@ def test_a_bad_amount_is_named_and_changes_nothing(boss, fields, cause):
 
 
 def test_freezing_and_unfreezing(boss):
-    assert boss.get(FREEZE).status_code == 405
+    assert "Nothing was frozen." in boss.get(FREEZE, follow=True).text
+    assert not Tenant.objects.get().frozen
     assert "Every new claim is refused while" in boss.post(FREEZE, follow=True).text
     assert Tenant.objects.get().frozen
     boss.post(f"{PAGE}unfreeze/")

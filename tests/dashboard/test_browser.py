@@ -14,8 +14,6 @@ WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 # The "region" rule is slow, and what it finds is never serious.
 AXE = {"resultTypes": ["violations"], "selectors": False, "rules": {"region": {"enabled": False}}}
 
-pytestmark = pytest.mark.sqlite  # as the demo is
-
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
@@ -107,16 +105,20 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
     page.get_by_role("link", name="Top up").click()
     page.get_by_label("Amount").fill("$15")
     page.get_by_label("Reason").fill("launch")
-    page.get_by_role("button", name="Top up").click()
+    page.get_by_role("button", name="Top up").dblclick()
+    expect(page.locator(".banner")).to_have_text(["The cap monthly-usd is topped up by $15.00."])
     expect(page.locator(".cap-card")).to_contain_text("$10.00 of $40.00")
 
     # It refreshes itself, and keeps the reader's place.
     assert api.post("/tenants/walk/spends", json=too_much).status_code == 201
+    page.get_by_label("Label to sum by").fill("tea")
     page.get_by_text("Figures by day").press("Enter")
     page.clock.fast_forward(16_000)
     expect(page.locator("#total")).to_have_text("$30.00")
     expect(page.locator("#figures")).to_have_attribute("open", "")
     expect(page.locator("#figures summary")).to_be_focused()
+    expect(page.get_by_label("Label to sum by")).to_have_value("tea")
+    expect(page.locator(".banner")).to_have_count(0)
 
     page.context.set_offline(True)
     page.clock.fast_forward(16_000)
@@ -125,6 +127,35 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
     page.context.clear_cookies()
     page.clock.fast_forward(16_000)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_the_admin_applies_all_that_is_typed_and_sends_a_form_once(page, demo):
+    sign_in(page, demo)
+    page.goto("/admin/spendcap/entry/?meter=usd")
+    page.get_by_label("Filter by tenant").fill("acme")
+    page.get_by_label("Filter by label").fill("user=alice")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(r"\?(?=.*meter=usd)(?=.*tenant=acme)(?=.*label=user%3Dal)"))
+
+    page.goto("/admin/spendcap/apikey/add/")
+    page.locator("[name=name]").fill("twice")
+    sent = []
+    page.on("request", lambda request: request.method == "POST" and sent.append(request.url))
+    # Far enough apart for the first to be on its way, as a person's two clicks are.
+    page.locator("[name=_save]").evaluate(
+        "save => { save.click(); setTimeout(() => save.click(), 5) }"
+    )
+    expect(page.locator("#secret")).to_contain_text("sc_")
+    assert len(sent) == 1
+
+    page.goto("/admin/spendcap/apikey/")
+    page.get_by_label("Filter by tenant").fill("acme")
+    page.locator("#searchbar").fill("ci")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(r"\?(?=.*tenant=acme)(?=.*q=ci)"))
+    page.locator("#searchbar").fill("web")
+    page.locator("#changelist-filter").get_by_role("link", name="read").click()
+    expect(page).to_have_url(re.compile(r"\?(?=.*tenant=acme)(?=.*q=web)(?=.*role)"))
 
 
 def test_every_page_is_accessible_and_fits_a_phone(page, demo):

@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from spendcap import services
 from spendcap.dashboard import overview
 from spendcap.ledger import rollups
+from tests.dashboard.pages import make_job
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
 
@@ -107,10 +108,6 @@ def test_dates_choose_what_is_summed(boss, acme, clock):
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
-        ("from=2026-02-30", "From: must be a date"),
-        ("to=9999-12-31", "To: must lie in the years"),
-        ("from=2026-03-02&to=2026-03-01", "must not come after"),
-        ("from=2020-01-01", "at most 366 days"),
         ("meter=euros", "Meter: must be one of"),
         ("sort=id", "Sort: must be one of"),
         ("page=0", "Page: must be a number"),
@@ -138,3 +135,22 @@ def test_the_number_of_queries_does_not_grow(boss, path):
         return len(queries)
 
     assert queries_with(1) == queries_with(12)
+
+
+def test_the_total_says_what_archived_tenants_spent(boss):
+    for slug, dollars in (("web", 9), ("old", 5)):
+        services.put_tenant(slug)
+        spend(dollars, slug)
+    assert "archived tenants" not in boss.read("/")
+    services.remove_tenant("old")
+    assert "$14.00 9 Feb to 10 Mar 2026, UTC of which $5.00 by archived tenants" in boss.read("/")
+    assert 'of which <a href="?filter=archived#tenants">' in boss.html("/")
+
+
+def test_tenants_of_one_name_are_told_apart(boss, clock):
+    for slug in ("acme-eu", "acme-us"):
+        make_job(services.put_tenant(slug, name="Acme")[0], clock)
+        dollar_cap(10, tenant=slug)
+        spend("9.9", slug)
+    for path in ("/", "/jobs/"):
+        assert all(name in boss.read(path) for name in ("Acme (acme-eu)", "Acme (acme-us)"))

@@ -59,7 +59,7 @@ def test_spend_by_model_and_by_label(boss):
     assert "bob $3.00 ann $1.00" in boss.read(PAGE, "labels")
     assert "red $3.00 No team $1.00" in boss.read(f"{PAGE}?label=team", "labels")
     assert "gpt-4o 400,000" in boss.read(f"{PAGE}breakdown/?label=model&meter=input_tokens")
-    assert boss.get(f"{PAGE}?label=a%22b").status_code == 400
+    assert boss.get(f"{PAGE}breakdown/?label=a%22b").status_code == 400
 
 
 def test_a_busy_tenants_labels_say_how_far_back_they_reach(boss, clock, monkeypatch):

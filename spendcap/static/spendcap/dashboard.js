@@ -27,6 +27,10 @@ function replaceContent(fresh) {
   for (const open of content.querySelectorAll("details[id][open]")) {
     fresh.querySelector(`#${open.id}`)?.setAttribute("open", "");
   }
+  for (const box of content.querySelectorAll("input:not([type=hidden])")) {
+    const twin = fresh.querySelector(`input[name="${box.name}"]:not([type=hidden])`);
+    if (twin && box.value !== box.defaultValue) twin.value = box.value;
+  }
   content.replaceChildren(...fresh.childNodes);
   content.dataset.refresh = fresh.dataset.refresh ?? "";
   if (focused) alike()[place]?.focus({ preventScroll: true });
