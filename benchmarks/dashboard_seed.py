@@ -68,23 +68,24 @@ def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
 
 def build_counters() -> None:
     """Those that claims would have left: a tenant that is idle in a window has none for it."""
-    from spendcap.models import Counter, Tenant
+    from spendcap.models import Counter, Tally, Tenant
     from spendcap.models.functions import database_now
     from spendcap.reports.standing import Standing
 
     lines = Standing(None, database_now()).lines(list(Tenant.objects.all()))
-    Counter.objects.bulk_create(
-        Counter(
-            tenant_id=tenant_id,
+    spent = [(whose, line) for whose, caps in lines.items() for [line] in caps if line.spent]
+    tallies = Tally.objects.bulk_create(
+        Tally(
+            tenant_id=whose,
             cap_id=line.cap.id,
             window_start=line.window.start,
             window_end=line.window.end,
-            spent=line.spent,
-            held=line.held,
         )
-        for tenant_id, caps in lines.items()
-        for [line] in caps
-        if line.spent
+        for whose, line in spent
+    )
+    Counter.objects.bulk_create(
+        Counter(tally=tally, spent=line.spent, held=line.held)
+        for tally, (_, line) in zip(tallies, spent, strict=True)
     )
 
 

@@ -94,6 +94,10 @@ def reaching_database() -> Iterator[None]:
         raise unavailable(error) from error
 
 
+def in_transaction() -> bool:
+    return _in_transaction.get()
+
+
 @contextmanager
 def transaction() -> Iterator[None]:
     """Commits on leaving. Services may nest in it, but it refuses to nest in a host's atomic

@@ -5,18 +5,22 @@ from datetime import datetime
 from msgspec import Struct
 
 
-class CounterRow(Struct, array_like=True):
-    tenant_id: int | None
+class TallyRow(Struct, array_like=True):
+    """With the sums of its shared counter, unless that is lost."""
+
+    id: int
     cap_id: int
-    value: str
     window_start: datetime
     window_end: datetime
+    spent: int | None
+    held: int | None
+
+
+class CounterRow(Struct, array_like=True):
+    tally_id: int
+    value: str
     spent: int
     held: int
-
-    @property
-    def key(self) -> tuple[int | None, int, str]:
-        return self.tenant_id, self.cap_id, self.value
 
 
 class ExpiryRow(Struct, array_like=True):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from django.db.models import Model
 
-from spendcap.db.rows import CounterRow, ExpiryRow
-from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, TopUp
+from spendcap.db.rows import ExpiryRow, TallyRow
+from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, Tally, TopUp
 from spendcap.models.rollups import HALVES
 from spendcap.rules import caps, claims
 
@@ -16,8 +16,8 @@ Table = type[Model]
 class Read(NamedTuple):
     """Rows of one tenant, as structs of this `shape`.
 
-    In `where`, `asked` is that tenant's `Asked`, `{ids}` and `{values}` test for a member of its
-    lists, and `clock.now` is the time.
+    In `where`, `asked` is that tenant's `Asked`, `{ids}` tests for one of its claims' ids,
+    and `clock.now` is the time.
     """
 
     table: Table
@@ -26,7 +26,11 @@ class Read(NamedTuple):
     computed: Mapping[str, str] = {}  # SQL for the fields that are no columns
 
 
-_COUNTERS = "COALESCE(tenant_id, 0) IN (asked.tenant, 0)"
+# The inner SELECT hides the counter's own id, so that `id` is the tally's.
+_SHARED = """(
+    SELECT {0} FROM (SELECT tally_id, value, {0} FROM spendcap_counter) AS counter
+    WHERE tally_id = id AND counter.value = ''
+)"""
 _OVERDUE = "tenant_id = asked.tenant AND state = 'held' AND expires_at <= {} ORDER BY expires_at"
 # `caps.source_of` in SQL. A test shows that they agree.
 _SOURCE = """
@@ -42,8 +46,12 @@ READS = {
         " OR (tenant_id IS NULL AND plan_id IS NULL)",
         computed={"source": _SOURCE},
     ),
-    "counters": Read(Counter, CounterRow, f"{_COUNTERS} AND value = ''"),
-    "per_counters": Read(Counter, CounterRow, f"{_COUNTERS} AND value {{values}}"),
+    "tallies": Read(
+        Tally,
+        TallyRow,
+        "COALESCE(tenant_id, 0) IN (asked.tenant, 0) AND cap_id IS NOT NULL",
+        computed={column: _SHARED.format(column) for column in ("spent", "held")},
+    ),
     "top_ups": Read(TopUp, caps.TopUp, "tenant_id = asked.tenant AND expires_at > clock.now"),
     # "+ 0" hides the index under which all of a tenant's claims lie together.
     "claims": Read(Claim, claims.Claim, "id {ids} AND tenant_id + 0 = asked.tenant"),
@@ -66,7 +74,7 @@ ONCE = "ON CONFLICT DO NOTHING"
 WRITES: dict[Table, Upsert | str] = {
     Claim: Upsert(("id",), kept=("tenant_id", "created_at", "idempotency_key", "request_digest")),
     Entry: APPEND,
-    Counter: Upsert(("COALESCE(tenant_id, 0)", "value", "cap_id"), kept=("tenant_id",)),
+    Counter: Upsert(("tally_id", "value")),
     Refusal: Upsert(
         ("tenant_id", "minute", "code", "shadow", "source", "cap_name", "value"), added=("count",)
     ),

@@ -6,6 +6,7 @@ from contextlib import suppress
 from spendcap.db.locks import LockedTenant, SlowWorkError, lock_free_tenants, lock_tenant
 from spendcap.errors import SpendcapError
 from spendcap.ledger import locked
+from spendcap.ledger.building import building
 from spendcap.rules.applying import Done, apply
 from spendcap.rules.operations import Open, Operation
 
@@ -14,6 +15,7 @@ __all__ = ["Done", "Outcome", "run", "run_group", "run_one"]
 Outcome = Done | SpendcapError
 
 
+@building
 def run(tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
     """Apply one tenant's operations in order, in one commit."""
     with lock_tenant(tenant) as row:

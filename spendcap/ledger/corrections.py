@@ -6,6 +6,7 @@ from spendcap.db import audit, idempotency
 from spendcap.db.database import Database
 from spendcap.db.locks import lock_tenant, reaching_database
 from spendcap.errors import InvalidError, NotFoundError
+from spendcap.ledger.building import building
 from spendcap.ledger.counters import load_values
 from spendcap.ledger.locked import LockedLedger, load_one, write
 from spendcap.models import Adjustment, TopUp
@@ -19,6 +20,7 @@ from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.operations import with_model
 
 
+@building
 def top_up(
     tenant: str,
     cap_name: str,
@@ -82,6 +84,7 @@ def _line_to_raise(ledger: LockedLedger, cap: Cap, labels: Labels) -> Line:
 
 
 @reaching_database()
+@building
 def adjust(
     tenant: str,
     *,

@@ -19,7 +19,7 @@ from spendcap.rules.caps import Line, in_force
 from spendcap.rules.claims import Claim
 from spendcap.rules.operations import Open
 
-_TABLES = ("caps", "top_ups", "counters", "claims", "first_overdue")
+_TABLES = ("caps", "top_ups", "tallies", "claims", "first_overdue")
 
 
 class Needs(NamedTuple):
@@ -63,7 +63,7 @@ def write(ledgers: Sequence["LockedLedger"]) -> None:
     for ledger in ledgers:
         ledger.hand_over(writes)
     # The platform's counters pass from each ledger to the next, so the last one's stand.
-    counters = {row.key: row for ledger in ledgers for row in ledger.counters.rows()}
+    counters = {(row.tally_id, row.value): row for ledger in ledgers for row in ledger.counters.rows()}
     Database().write(writes.add(models.Counter, list(counters.values())))
 
 
@@ -79,14 +79,14 @@ class LockedLedger:
         *,
         patient: bool,
     ) -> None:
-        caps, top_ups, counters, found, overdue = rows
+        caps, top_ups, tallies, found, overdue = rows
         self.tenant, self.slug, self.now = tenant, tenant.slug, now
         self.stopped = "archived" if tenant.archived else "frozen" if tenant.frozen else None
         self.decimals: Decimals = decimals
         self.caps = in_force(caps)
         self.claims: dict[str, Claim] = {claim.id: claim for claim in found}
         self.counters = Counters(
-            database, tenant, now, self.caps, top_ups, counters, patient=patient
+            tenant, now, self.caps, top_ups, tallies, patient=patient
         )
         self._events = Events(tenant.id, now)
         self._database = database

@@ -1,75 +1,116 @@
 """What beat does in the background. No promise depends on any of it being on time."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
+from math import inf
+from typing import TypeVar
 
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 
-from spendcap.db.locks import LockedTenant, lock_tenant
+from spendcap.db.locks import lock_deliveries, lock_tenant
+from spendcap.db.steps import delete_in_steps, giving_way
 from spendcap.errors import SpendcapError
+from spendcap.ledger import drafts
+from spendcap.ledger.building import build_tenant, building
 from spendcap.ledger.locked import load_one, write
-from spendcap.models import AuditEvent, Claim, Counter, Refusal, Tenant, Watermark
+from spendcap.ledger.tallies import Scope
+from spendcap.models import Alert, AuditEvent, Claim, Counter, Refusal, Tally, Tenant, Watermark
+from spendcap.models.caps import IN_FORCE
 from spendcap.models.functions import database_now
 from spendcap.reports.unbuilt import find_unbuilt
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 EXPIRIES_PER_COMMIT = 500
 BUILDS_PER_RUN = 1000
 KEEP_REFUSALS = timedelta(days=30)
+KEEP_ALERTS = timedelta(days=90)  # after their window, in which they keep an alert from repeating
+KEEP_DRAFTS = timedelta(days=1)
 
 
 def expire_holds() -> int:
-    """Expire every overdue hold, in short commits that let claims in between."""
-    overdue = Claim.objects.filter(state="held", expires_at__lte=database_now())
-    slugs = list(
-        Tenant.objects.filter(pk__in=overdue.values("tenant")).values_list("slug", flat=True)
-    )
-    total = 0
-    while slugs:
+    """Expire every overdue hold. Tenants take turns of one short commit, and one whose hold falls
+    due meanwhile joins the next round."""
+    total, skipped = 0, set[str]()
+    while True:
+        overdue = Claim.objects.filter(state="held", expires_at__lte=database_now())
+        slugs = [slug for slug in _slugs(overdue) if slug not in skipped]
         counts = _for_each(slugs, _expire)
         total += sum(counts.values())
-        slugs = [slug for slug, count in counts.items() if count == EXPIRIES_PER_COMMIT]
-    return total
+        skipped.update(slug for slug in slugs if slug not in counts)
+        if EXPIRIES_PER_COMMIT not in counts.values():
+            return total
 
 
-def _expire(tenant: LockedTenant) -> int:
-    ledger = load_one(tenant)
-    count = ledger.expire_overdue(EXPIRIES_PER_COMMIT)
-    write([ledger])
+@building
+def _expire(slug: str) -> int:
+    with giving_way(), lock_tenant(slug) as tenant:
+        ledger = load_one(tenant)
+        count = ledger.expire_overdue(EXPIRIES_PER_COMMIT)
+        write([ledger])
     return count
 
 
-def build_windows() -> None:
-    """Build the counters that a change of caps left missing, so that reports need not sum them."""
+def build_windows(*, seconds: float = inf) -> None:
+    """Build the counters that a change of caps left missing, so that reports need not sum them.
+
+    A draft that takes more than `seconds` is taken up again by the next run."""
+    deadline = time.monotonic() + seconds
     newest = AuditEvent.objects.aggregate(id=Max("pk", default=0))["id"]
-    waiting = {each.tenant_id for each in find_unbuilt(None, database_now()) if each.active}
+    waiting: dict[int, list[Scope]] = {}
+    for tenant_id, cap, window, active in find_unbuilt(None, database_now()):
+        if active:
+            waiting.setdefault(tenant_id, []).append(Scope(tenant_id, cap, window))
     if not waiting and not Watermark.objects.filter(change_id=newest).exists():
         Watermark.objects.update_or_create(pk=1, defaults={"change_id": newest})
     tenants = Tenant.objects.filter(pk__in=list(waiting)[:BUILDS_PER_RUN])
-    _for_each(
-        tenants.values_list("slug", flat=True),
-        lambda tenant: len(load_one(tenant).counters.caps),
+    ids = dict(tenants.values_list("slug", "pk"))
+
+    def build(slug: str) -> None:
+        if time.monotonic() < deadline:
+            drafts.prepare(waiting[ids[slug]], deadline)
+        if time.monotonic() < deadline:
+            build_tenant(slug)
+
+    _for_each(ids, build)
+
+
+def sweep(*, seconds: float = inf) -> bool:
+    """Delete old refusals and alerts, and retired tallies. Says if `seconds` were enough."""
+    now, deadline = database_now(), time.monotonic() + seconds
+    ended = Tally.objects.filter(IN_FORCE, window_end__lte=now)
+
+    def retire(slug: str) -> None:
+        if time.monotonic() < deadline:
+            with giving_way(), lock_tenant(slug) as tenant:
+                ended.filter(tenant=tenant.id).update(cap=None)
+
+    _for_each(_slugs(ended), retire)
+    Tally.objects.filter(drafted_at__lt=now - KEEP_DRAFTS).exclude(draft_of="").update(draft_of="")
+    retired = Tally.objects.filter(cap=None, draft_of="")
+    alerts = Alert.objects.filter(window_end__lt=now - KEEP_ALERTS)
+    return (
+        delete_in_steps(Counter.objects.filter(tally__in=retired), deadline)
+        and delete_in_steps(retired.filter(counters=None), deadline)
+        and delete_in_steps(Refusal.objects.filter(minute__lt=now - KEEP_REFUSALS), deadline)
+        and delete_in_steps(alerts, deadline, lock_deliveries)  # their deliveries go with them
+        and time.monotonic() < deadline
     )
 
 
-def sweep() -> None:
-    """Delete old refusals, and the counters of ended windows that no claim has replaced."""
-    now = database_now()
-    Refusal.objects.filter(minute__lt=now - KEEP_REFUSALS).delete()
-    ended = Counter.objects.filter(window_end__lte=now)
-    slugs = Tenant.objects.filter(pk__in=ended.values("tenant")).values_list("slug", flat=True)
-    _for_each(slugs, lambda tenant: ended.filter(tenant=tenant.id).delete()[0])
+def _slugs(rows: QuerySet[Claim] | QuerySet[Tally]) -> list[str]:
+    return list(Tenant.objects.filter(pk__in=rows.values("tenant")).values_list("slug", flat=True))
 
 
-def _for_each(slugs: Iterable[str], work: Callable[[LockedTenant], int]) -> dict[str, int]:
+def _for_each(slugs: Iterable[str], work: Callable[[str], T]) -> dict[str, T]:
     """One tenant that is stuck must not hold up the others."""
-    counts = {}
+    results = {}
     for slug in slugs:
         try:
-            with lock_tenant(slug) as tenant:
-                counts[slug] = work(tenant)
+            results[slug] = work(slug)
         except SpendcapError as error:
             logger.warning("Skipped tenant %s until the next run: %s", slug, error)
-    return counts
+    return results

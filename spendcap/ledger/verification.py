@@ -1,70 +1,94 @@
-"""Recomputes every counter and rollup from entries and open claims."""
+"""Recomputes every counter and rollup from entries and open claims. Only a repair takes a lock."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+
+from django.db.models import F, Value
 
 from spendcap import models
-from spendcap.db.locks import lock_platform, lock_shared_caps, lock_tenant
-from spendcap.errors import NotFoundError
+from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database
 from spendcap.ledger import rollups
+from spendcap.ledger.building import building
+from spendcap.ledger.tallies import Scope, need_drafts
+from spendcap.models.caps import IN_FORCE
+from spendcap.models.functions import database_now, exact_sum, read_sum
 from spendcap.reports import records
 from spendcap.reports.budget import caps_of
-from spendcap.reports.sums import Sums, window_sums
+from spendcap.reports.streaming import stream
+from spendcap.reports.sums import Sums, counted_by, sum_rows
 from spendcap.rules.caps import SHARED, Cap
-from spendcap.rules.windows import Calendar, Window
+from spendcap.rules.windows import Calendar
 
 
+@reaching_database()
 def verify(*, repair: bool = False) -> list[str]:
     """A sentence for each counter or rollup that is wrong. It is safe to run under traffic.
 
-    A repair deletes the counters of such a cap; the next claim builds them again.
+    A repair retires the counters of such a cap, and they are built again.
     """
-    with lock_shared_caps(exclusive=False):
-        lock_platform()
-        faults = list(_check(None, repair))
-    counted = models.Tenant.objects.filter(pk__in=models.Counter.objects.values("tenant"))
-    for slug in list(counted.values_list("slug", flat=True)):
-        with suppress(NotFoundError), lock_tenant(slug) as locked:  # it may be deleted meanwhile
-            faults += _check(models.Tenant.objects.get(pk=locked.id), repair)
-    if faults and repair:  # reports must look for the windows that are now unbuilt
-        models.Watermark.objects.update(change_id=0)
+    faults, in_force = [], models.Tally.objects.filter(IN_FORCE)
+    for tally in list(in_force.select_related("tenant", "cap").order_by("tenant", "pk")):
+        found = list(_check(tally))
+        # A change to the set-up meanwhile can look like a fault, but then it has retired the tally.
+        if found and in_force.filter(pk=tally.pk).exists():
+            whose = f"tenant {tally.tenant.slug}" if tally.tenant else "platform"
+            faults += [f"{whose}, cap {str(tally.cap)!r}: {fault}" for fault in found]
+            if repair:
+                _retire(tally)
     return faults + rollups.check(repair=repair)
 
 
-def _check(tenant: models.Tenant | None, repair: bool) -> Iterator[str]:
-    counters = models.Counter.objects.filter(tenant=tenant)
-    by_cap = defaultdict(list)
-    for counter in counters:
-        by_cap[counter.cap_id].append(counter)
-    own = (cap for cap in caps_of(tenant) if (cap.source == "platform") == (tenant is None))
-    in_force = {cap.id: cap for cap in own}
-    for cap_id, stored in by_cap.items():
-        cap = in_force.get(cap_id)
-        faults = list(_compare(tenant, cap, stored)) if cap else ["it is not in force, but counts"]
-        for fault in faults:
-            whose = f"tenant {tenant.slug}" if tenant else "platform"
-            yield f"{whose}, cap {(cap or stored[0].cap).name!r}: {fault}"
-        if faults and repair:
-            counters.filter(cap=cap_id).delete()
+@building
+def _retire(tally: models.Tally) -> None:
+    with lock_tenant(tally.tenant.slug) if tally.tenant else lock_shared_caps(exclusive=True):
+        if cap := _cap_in_force(tally):
+            need_drafts([Scope(tally.tenant_id, cap, cap.window(_calendar(tally), database_now()))])
+        models.Tally.objects.filter(pk=tally.pk).update(cap=None)
+        models.Watermark.objects.update(change_id=0)  # reports must look for unbuilt windows
 
 
-def _compare(tenant: models.Tenant | None, cap: Cap, stored: list[models.Counter]) -> Iterator[str]:
-    window = cap.window(tenant.calendar if tenant else Calendar(), stored[0].window_start)
-    if any(Window(each.window_start, each.window_end) != window for each in stored):
-        yield f"a counter's window is not the {cap.period} from {records.moment(window.start)}"
-        return
-    have = {each.value: Sums(each.spent, each.held) for each in stored}
-    if SHARED not in have:
-        yield "the counter that marks its window as built is missing"
-    want = window_sums(tenant.pk if tenant else None, cap, window)
-    for value in sorted({*have, *want}):
-        for column, got, right in zip(
-            Sums._fields, have.get(value, Sums()), want.get(value, Sums()), strict=True
-        ):
+def _check(tally: models.Tally) -> Iterator[str]:
+    cap = _cap_in_force(tally)
+    if cap is None:
+        yield "it is not in force, but counts"
+    elif (window := cap.window(_calendar(tally), tally.window_start)) != tally.window:
+        yield f"its window is not the {cap.period} from {records.moment(window.start)}"
+    else:
+        if not tally.counters.filter(value=SHARED).exists():
+            yield "the counter that marks its window as built is missing"
+        yield from _compare(tally, cap)
+
+
+def _compare(tally: models.Tally, cap: Cap) -> Iterator[str]:
+    """One statement is one snapshot, in which each write is whole or absent."""
+    spent, held = sum_rows(cap, tally.window, counted_by(tally.tenant_id, cap))
+    counters = models.Counter.objects.filter(tally=tally)
+    stored = (
+        counters.values(column=Value(f"stored {column}"), of=F("value")).annotate(
+            **exact_sum("sum", F(column))
+        )
+        for column in Sums._fields
+    )
+    rows = stream(spent.union(held, *stored, all=True).order_by("value"))
+    for value, of_value in groupby(rows, itemgetter("value")):
+        sums = {row["column"]: read_sum("sum", row) for row in of_value}
+        for column in Sums._fields:
+            got, right = sums.get(f"stored {column}", 0), sums.get(column, 0)
             if got != right:
                 whose = f" for {cap.per} {value!r}" if value else ""
                 yield (
                     f"{column}{whose} is {records.amount(got, cap.meter)}, "
                     f"but the ledger says {records.amount(right, cap.meter)}"
                 )
+
+
+def _cap_in_force(tally: models.Tally) -> Cap | None:
+    for cap in caps_of(tally.tenant):
+        if cap.id == tally.cap_id and (cap.source == "platform") == (tally.tenant is None):
+            return cap
+    return None
+
+
+def _calendar(tally: models.Tally) -> Calendar:
+    return tally.tenant.calendar if tally.tenant else Calendar()

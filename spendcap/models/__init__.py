@@ -1,6 +1,6 @@
 """Tables and constraints. Read them freely; write only through `spendcap.services`."""
 
-from spendcap.models.caps import Cap, Counter, TopUp
+from spendcap.models.caps import Cap, Counter, Tally, TopUp
 from spendcap.models.deliveries import Delivery, Destination
 from spendcap.models.events import Alert, AuditEvent, Refusal
 from spendcap.models.jobs import Job, JobInput, JobNote, JobResult
@@ -31,6 +31,7 @@ __all__ = [
     "Price",
     "Refusal",
     "Rollup",
+    "Tally",
     "Tenant",
     "TopUp",
     "Totals",

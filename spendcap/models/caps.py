@@ -6,9 +6,10 @@ from django.db.models import Exists, F, OuterRef, Q
 from spendcap.models.base import TENANT_OR_PLATFORM, Idempotent, choices, once_per_key, rule
 from spendcap.models.tenants import Plan, Tenant
 from spendcap.rules import caps as rules
-from spendcap.rules.windows import PERIODS
+from spendcap.rules.windows import PERIODS, Window
 
 PLATFORM = Q(tenant=None, plan=None)
+IN_FORCE = Q(cap__isnull=False)  # of tallies
 
 
 class Cap(models.Model):
@@ -78,31 +79,62 @@ class PlatformCap(Cap):
         proxy = True
 
 
-class Counter(models.Model):
-    """What a cap has counted in one window. Derived from entries and open claims.
+class Tally(models.Model):
+    """The counters of one tenant, cap and window, so that one write can swap any number of them.
 
-    A tenant keeps one window of each cap: building the next deletes the last. The counter with
-    the empty `value` is always there, and shows that the window is built.
+    It is in force while it has a `cap`. Before that it may be a draft, which is summed in steps.
+    Afterwards it is retired, never to come back, and waits to be swept.
     """
 
-    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="counters")
-    cap = models.ForeignKey(Cap, models.CASCADE, related_name="counters")
-    value = models.CharField(max_length=200, blank=True)
+    tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, related_name="tallies")
+    cap = models.ForeignKey(Cap, models.SET_NULL, null=True, related_name="tallies")
     window_start = models.DateTimeField()
     window_end = models.DateTimeField()
+
+    # A draft has the digest of what it counts. It counts the entries up to the id `through`, but
+    # while it has a `read_at`, only those up to that time and id.
+    draft_of = models.CharField(max_length=64, blank=True)
+    drafted_at = models.DateTimeField(null=True)
+    through = models.BigIntegerField(default=0)
+    read_at = models.DateTimeField(null=True)
+    read_id = models.BigIntegerField(null=True)
+
+    class Meta:
+        verbose_name_plural = "tallies"
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(
+                TENANT_OR_PLATFORM, F("cap"), condition=IN_FORCE, name="spendcap_tally_once"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"Tally {self.pk}"
+
+    @property
+    def window(self) -> Window:
+        return Window(self.window_start, self.window_end)
+
+
+class Counter(models.Model):
+    """What a tally has counted for one `per` value. Derived from entries and open claims.
+
+    The one with the empty `value` is always there. Any other that is missing stands at 0.
+    """
+
+    tally = models.ForeignKey(Tally, models.CASCADE, related_name="counters", db_index=False)
+    value = models.CharField(max_length=200, blank=True)
     spent = models.BigIntegerField()
     held = models.BigIntegerField()
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(
-                TENANT_OR_PLATFORM, "value", "cap", name="spendcap_counter_once"
-            ),
+            models.UniqueConstraint(fields=["tally", "value"], name="spendcap_counter_once"),
             rule("counter_held_not_negative", Q(held__gte=0)),
         ]
 
     def __str__(self) -> str:
-        return f"{self.cap} {self.value}".strip()
+        return f"{self.tally.cap} {self.value}".strip()
 
 
 class TopUp(Idempotent):

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from spendcap import models
-from spendcap.models.caps import PLATFORM
+from spendcap.models.caps import IN_FORCE, PLATFORM
 from spendcap.models.functions import database_now
 from spendcap.reports.sums import Sums, window_sums
 from spendcap.rules.amounts import Labels
@@ -35,12 +35,12 @@ def budget_lines(
     """Today's caps in the windows of `at`. `labels` choose the counter of each `per` cap."""
     at, labels = at or database_now(), labels or {}
     caps = [cap for cap in caps_of(tenant) if platform or cap.source != "platform"]
+    tallies = models.Tally.objects.filter(IN_FORCE, Q(tenant=tenant) | Q(tenant=None))
     stored = models.Counter.objects.filter(
-        Q(tenant=tenant) | Q(tenant=None), value__in={SHARED, *labels.values()}
-    )
+        tally__in=tallies, value__in={SHARED, *labels.values()}
+    ).select_related("tally")
     counters = {
-        (row.cap_id, Window(row.window_start, row.window_end), row.value): Sums(row.spent, row.held)
-        for row in stored
+        (row.tally.cap_id, row.tally.window, row.value): Sums(row.spent, row.held) for row in stored
     }
     tenant_id = tenant.pk if tenant else None
     top_ups = by_tenant(top_ups_at(at).filter(tenant=tenant))[tenant_id]

@@ -21,6 +21,9 @@ class Sums(NamedTuple):
     spent: int = 0
     held: int = 0
 
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(self.spent + other.spent, self.held + other.held)
+
 
 def with_labels(rows: QuerySet[M], labels: Labels) -> QuerySet[M]:
     return rows.filter(*(Exact(Member("labels", key), value) for key, value in labels.items()))
@@ -30,12 +33,22 @@ def window_sums(
     tenant_id: int | None, cap: Cap, window: Window, only: str | None = None
 ) -> dict[str, Sums]:
     """The sums for each `per` value, or for `only` that one. The shared one is always there."""
-    rows = Q() if cap.source == "platform" else Q(tenant_id=tenant_id)
+    rows = counted_by(tenant_id, cap)
     if cap.per and only is not None:
         rows &= Q(Exact(Member("labels", cap.per), only))
     spent, held = sum_rows(cap, window, rows)
     # One statement is one snapshot, so a settle that commits meanwhile is counted exactly once.
     return _collect(spent.union(held, all=True))
+
+
+def held_sums(tenant_id: int | None, cap: Cap, window: Window) -> dict[str, Sums]:
+    """`window_sums` of the open claims alone."""
+    _, held = sum_rows(cap, window, counted_by(tenant_id, cap))
+    return _collect(held)
+
+
+def counted_by(tenant_id: int | None, cap: Cap) -> Q:
+    return Q() if cap.source == "platform" else Q(tenant_id=tenant_id)
 
 
 def sum_rows(cap: Cap, window: Window, only: Q, **groups: Any) -> Iterator[QuerySet[Any]]:

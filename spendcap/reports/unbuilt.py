@@ -82,7 +82,7 @@ def find_unbuilt(
 def _candidates(path: str, tenant_ids: Collection[int] | None, now: datetime, only: Q) -> Any:
     whose = OuterRef("whose")
     # "+ 0" hides the index on cap, under which all of a plan's tenants lie together.
-    built = models.Counter.objects.alias(of=F("cap") + 0).filter(
+    built = models.Tally.objects.alias(of=F("cap") + 0).filter(
         tenant=whose, of=OuterRef("pk"), window_end__gt=now
     )
     entries = models.Entry.objects.filter(tenant=whose, at__gte=OuterRef("earliest"))

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple, Unpack
 from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger import stale_counters
+from spendcap.ledger import stale_counters, tallies
+from spendcap.ledger.building import building
+from spendcap.ledger.counters import MOST_FOR_PLATFORM
 from spendcap.models import Cap
+from spendcap.models.functions import database_now
 from spendcap.models.meters import decimals
 from spendcap.reports import records
 from spendcap.rules.amounts import decimals_of, to_units
@@ -16,6 +19,7 @@ from spendcap.rules.bodies import CapBody
 from spendcap.rules.fields import CapName, check
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
+from spendcap.rules.windows import Calendar
 from spendcap.setup.plans import find_plan
 
 
@@ -26,6 +30,7 @@ class _Owner(NamedTuple):
 
 
 @reaching_database()
+@building
 def put_cap(
     name: str,
     *,
@@ -48,10 +53,13 @@ def put_cap(
         cap = Cap(pk=old.pk if old else None, name=name, **owner.columns, **fields)
         cap.save()
         stale_counters.delete_for_caps([(old, cap)])
+        if platform and not cap.tallies.exists():
+            _start_counting(cap)
         _audit(actor, owner, name, old, cap)
     return cap, old is None
 
 
+@building
 def delete_cap(
     name: str,
     *,
@@ -67,6 +75,17 @@ def delete_cap(
             raise NotFoundError(f"{owner.name} has no cap {name!r}")
         _audit(actor, owner, name, cap, None)
         cap.delete()
+        stale_counters.uncover_plans_cap(cap)
+
+
+def _start_counting(platform_cap: Cap) -> None:
+    """At once, since a sum that no counter can hold would fail every tenant's writes."""
+    cap = platform_cap.as_rule()
+    scope = tallies.Scope(None, cap, cap.window(Calendar(), database_now()))
+    if abs(tallies.total(scope)) > MOST_FOR_PLATFORM:
+        reason = "its sum over all tenants in this window is too near 64 bits for a platform cap"
+        raise InvalidError(reason, field="meter")
+    tallies.build(scope)
 
 
 def _read(body: CapBody) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from spendcap.db.locks import lock_tenants, reaching_database
 from spendcap.db.sql import written_fields
 from spendcap.errors import TooLargeError, UnavailableError
 from spendcap.ledger import stale_counters
+from spendcap.ledger.building import building
 from spendcap.models import AuditEvent, Cap, Plan, Tenant
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
@@ -34,6 +35,7 @@ MAX_CHANGES = 6000
 
 
 @reaching_database()
+@building
 def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRAM) -> list[Change]:
     """Create and change what the file states, delete nothing, and say what changed."""
     plans = list(Plan.objects.values_list("slug", flat=True))

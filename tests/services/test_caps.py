@@ -119,7 +119,7 @@ class TestPlans:
     def test_an_own_cap_of_another_name_leaves_the_plans_counter(self):
         spend(1)
         dollar_cap(50, name="other")
-        assert Counter.objects.get().cap.plan.slug == "a"
+        assert Counter.objects.get().tally.cap.plan.slug == "a"
 
     def test_each_tenant_counts_alone(self):
         services.put_tenant("other", plan="a")

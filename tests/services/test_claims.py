@@ -272,7 +272,8 @@ def test_ended_windows_do_not_pile_up(clock):
     for user in "abc":
         spend(1, labels={"user": user})
         clock.advance(minutes=1)
-    assert sorted(Counter.objects.values_list("value", flat=True)) == ["", "c"]
+    in_force = Counter.objects.exclude(tally__cap=None)
+    assert sorted(in_force.values_list("value", flat=True)) == ["", "c"]
     upkeep.sweep()
     assert not Counter.objects.exists()
 

@@ -1,0 +1,52 @@
+"""Stored counters, found by their tally and value."""
+
+from collections.abc import Collection, Mapping
+
+from spendcap.db.database import Database, Writes, as_json
+from spendcap.db.rows import CounterRow
+from spendcap.errors import InvalidError
+from spendcap.models import Counter
+from spendcap.reports.sums import Sums
+from spendcap.rules.limits import MAX_UNITS
+
+# Each is written so that the planner has no choice but one look-up for each key.
+_FIND_IN_POSTGRES = """
+    SELECT found.* FROM jsonb_array_elements(%(keys)s::jsonb) AS key, LATERAL (
+        SELECT tally_id, value, spent, held FROM spendcap_counter
+        WHERE tally_id = (key ->> 0)::bigint AND value = key ->> 1 LIMIT 1
+    ) AS found
+"""
+_FIND_IN_SQLITE = """
+    SELECT tally_id, found.value, spent, held
+    FROM json_each(%(keys)s) AS wanted CROSS JOIN spendcap_counter AS found
+    ON tally_id = json_extract(wanted.value, '$[0]')
+    AND found.value = json_extract(wanted.value, '$[1]')
+"""
+
+
+def find(database: Database, keys: Collection[tuple[int, str]]) -> dict[tuple[int, str], Sums]:
+    """The sums for each tally's id and value. A counter that is not stored stands at 0."""
+    query = _FIND_IN_POSTGRES if database.postgres else _FIND_IN_SQLITE
+    rows = database.run(query, {"keys": as_json(keys)}).fetchall()
+    stored = {(tally_id, value): Sums(spent, held) for tally_id, value, spent, held in rows}
+    return dict.fromkeys(keys, Sums()) | stored
+
+
+def add(tally_id: int, meter: str, more: Mapping[str, Sums]) -> dict[str, Sums]:
+    """Add to some of a tally's counters, which nobody else may be writing. Returns their sums."""
+    stored = find(Database(), [(tally_id, value) for value in more])
+    sums = {value: each.plus(more[value]) for (_, value), each in stored.items()}
+    store(tally_id, meter, sums)
+    return sums
+
+
+def store(tally_id: int, meter: str, sums: Mapping[str, Sums]) -> None:
+    for each in sums.values():
+        check_sum(meter, *each)
+    rows = [CounterRow(tally_id, value, *each) for value, each in sums.items()]
+    Database().write(Writes().add(Counter, rows))
+
+
+def check_sum(meter: str, spent: int, held: int) -> None:
+    if abs(spent) > MAX_UNITS or held > MAX_UNITS or abs(spent + held) > MAX_UNITS:
+        raise InvalidError("the sum of this meter passes 64 bits", field=f"amounts.{meter}")
