@@ -84,22 +84,30 @@ class EntryAdmin(EntryFilesAdmin, LongListAdmin):
     its_labels = display.labels_column()
 
 
+class TallyTenantFilter(TenantFilter):
+    column = "tally__tenant"
+
+
 @admin.register(Counter)
 class CounterAdmin(LongListAdmin):
     about = "What each cap has counted in its latest window. “spendcap verify” recomputes them."
     list_display = ["owner", "cap", "value", "meter", "its_spent", "its_held", "window_ends"]
     view_fields = list_display
-    list_filter = [TenantFilter]
-    list_select_related = ["tenant", "cap"]
+    list_filter = [TallyTenantFilter]
+    list_select_related = ["tally__tenant", "tally__cap"]
     ordering = ["-pk"]
 
-    owner = display.column("tenant", lambda counter: str(counter.tenant or "the platform"))
-    meter = display.column("meter", lambda counter: counter.cap.meter)
-    its_spent = display.amount_column("spent", "spent", lambda counter: counter.cap.meter)
-    its_held = display.amount_column("held", "held", lambda counter: counter.cap.meter)
+    owner = display.column("tenant", lambda counter: str(counter.tally.tenant or "the platform"))
+    cap = display.column("cap", lambda counter: str(counter.tally.cap))
+    meter = display.column("meter", lambda counter: counter.tally.cap.meter)
+    its_spent = display.amount_column("spent", "spent", lambda counter: counter.tally.cap.meter)
+    its_held = display.amount_column("held", "held", lambda counter: counter.tally.cap.meter)
     window_ends = display.column(
         "window ends",
         lambda row: (
-            "never" if row.window_end == LIFETIME.end else display.moment(row.window_end, row)
+            "never" if row.tally.window == LIFETIME else display.moment(row.tally.window_end, row)
         ),
     )
+
+    def get_queryset(self, request: HttpRequest) -> QuerySet[Counter]:
+        return super().get_queryset(request).filter(tally__cap__isnull=False)

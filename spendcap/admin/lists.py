@@ -83,13 +83,14 @@ class TypedFilter(admin.SimpleListFilter):
 class TenantFilter(TypedFilter):
     title = parameter_name = "tenant"
     example = "slug or name"
+    column = "tenant"
 
     def narrow(self, rows: QuerySet[Any], text: str) -> QuerySet[Any]:
         # Looked up first, so that the database can plan for this very tenant.
         found = tenants_named(text)
         if not found:
             raise InvalidError("no tenant has this slug or name")
-        return rows.filter(tenant__in=found)
+        return rows.filter(**{f"{self.column}__in": found})
 
 
 class LabelFilter(TypedFilter):

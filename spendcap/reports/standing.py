@@ -65,11 +65,11 @@ class Standing:
 
     def shares(self, *, near_only: bool) -> dict[int, float]:
         """For each tenant, the `share` of its tightest enforced cap."""
-        counters = self._counters(self._tenant_ids).filter(cap__mode="enforce")
+        counters = self._counters(self._tenant_ids).filter(tally__cap__mode="enforce")
         if near_only:  # before top-ups, which can only lower a share
-            four_fifths = F("cap__amount") - F("cap__amount") / 5
-            counters = counters.filter(Q(used__gte=four_fifths) | Q(cap__amount=0))
-        shares = dict(counters.values_list("tenant").annotate(most=Max("share")))
+            four_fifths = F("tally__cap__amount") - F("tally__cap__amount") / 5
+            counters = counters.filter(Q(used__gte=four_fifths) | Q(tally__cap__amount=0))
+        shares = dict(counters.values_list("tally__tenant").annotate(most=Max("share")))
         top_ups = self._top_ups_of(self._tenant_ids)
         for tenant_id, cap, window, _ in self._unbuilt:
             if cap.mode == "enforce":
@@ -88,11 +88,14 @@ class Standing:
         for row in models.Cap.objects.filter(Q(tenant__in=ids) | Q(plan__in=plans)):
             caps[row.tenant_id, row.plan_id].append(row.as_rule())
         rank = expressions.Window(
-            RowNumber(), partition_by=[F("tenant"), F("cap")], order_by=["-share", "-used", "value"]
+            RowNumber(), partition_by=F("tally"), order_by=["-share", "-used", "value"]
         )
         counted: dict[tuple[int, int], dict[str, Sums]] = defaultdict(dict)
-        for row in self._counters(ids).annotate(rank=rank).filter(rank__lte=values):
-            counted[row.tenant_id, row.cap_id][row.value] = Sums(row.spent, row.held)
+        tightest = self._counters(ids).annotate(rank=rank).filter(rank__lte=values)
+        for tenant_id, cap_id, value, *sums in tightest.values_list(
+            "tally__tenant", "tally__cap", "value", "spent", "held"
+        ):
+            counted[tenant_id, cap_id][value] = Sums(*sums)
         top_ups, known = self._top_ups_of(ids), self._summed | counted
         return {
             tenant.pk: [
@@ -109,23 +112,28 @@ class Standing:
 
     def _counters(self, tenant_ids: Collection[int] | None) -> Any:
         """The current counters, with `share` worked out as for a line."""
-        same = {"cap_name": "cap__name", "meter": "cap__meter", "per": "cap__per"}
+        same = {
+            "cap_name": "tally__cap__name",
+            "meter": "tally__cap__meter",
+            "per": "tally__cap__per",
+        }
         top_ups = self._top_ups.filter(
-            tenant=OuterRef("tenant"),
+            tenant=OuterRef("tally__tenant"),
             value=OuterRef("value"),
             **{name: OuterRef(column) for name, column in same.items()},
         )
         extra = Subquery(top_ups.values("tenant").annotate(sum=Sum("amount")).values("sum"))
         topped = self._top_ups.values("tenant")  # few, so most counters need no look-up
         ratio = Cast("used", FloatField()) / Cast("limit", FloatField())
-        counters = of_tenants(
-            models.Counter.objects.filter(window_end__gt=self._now), "tenant", tenant_ids
+        current = models.Counter.objects.filter(
+            tally__cap__isnull=False, tally__window_end__gt=self._now
         )
+        counters = of_tenants(current, "tally__tenant", tenant_ids)
         return counters.alias(
             used=F("spent") + F("held"),
-            limit=F("cap__amount")
+            limit=F("tally__cap__amount")
             + Case(
-                When(tenant__in=topped, then=Coalesce(extra, 0)),
+                When(tally__tenant__in=topped, then=Coalesce(extra, 0)),
                 default=0,
                 output_field=BigIntegerField(),
             ),

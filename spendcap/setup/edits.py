@@ -12,6 +12,7 @@ from django.db.models import QuerySet
 
 from spendcap.db.locks import lock_shared_caps, lock_tenant, transaction
 from spendcap.errors import NotFoundError
+from spendcap.ledger.building import building
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.caps import PLATFORM
 from spendcap.reports.budget import caps_of
@@ -24,12 +25,14 @@ T = TypeVar("T")
 Fields = Mapping[str, Any]
 
 
+@building
 def all_or_nothing(calls: Callable[[], T]) -> T:
     """Several services commit as one. A lock that one of them takes is held to the end."""
     with transaction():
         return calls()
 
 
+@building
 def edit_tenant(slug: str, changes: Callable[[Tenant], Fields], *, actor: str) -> Tenant:
     with lock_tenant(slug) as locked:
         return put_tenant(slug, actor=actor, **changes(Tenant.objects.get(pk=locked.id)))[0]
@@ -40,11 +43,13 @@ def edit_plan(slug: str, changes: Callable[[Plan], Fields], *, actor: str) -> Pl
         return put_plan(slug, actor=actor, **changes(find_plan(slug)))[0]
 
 
+@building
 def edit_platform_caps(write: Callable[[QuerySet[Cap]], T]) -> T:
     with lock_shared_caps(exclusive=True):
         return write(Cap.objects.filter(PLATFORM))
 
 
+@building
 def edit_cap_amount(
     tenant: str, name: str, amount: Callable[[rules.Cap], Decimal], *, actor: str
 ) -> Cap:

@@ -10,12 +10,14 @@ from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.errors import InvalidError
 from spendcap.ledger import stale_counters
+from spendcap.ledger.building import building
 from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.fields import Slug, check
 
 
+@building
 def put_tenant(
     slug: str, *, actor: str = audit.PROGRAM, **body: Unpack[TenantBody]
 ) -> tuple[Tenant, bool]:

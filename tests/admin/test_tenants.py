@@ -179,7 +179,7 @@ def test_every_cap_in_force_shows_live_figures(ada):
     assert "of plan, from the plan $3.50 $0.000042 $1,996.50" in text
     assert "ceiling, from the platform $3.50 $0.000042 $8,996.50" in text
     assert "each; user=bo is fullest $2.50 $0.000042 $7.50" in text
-    acme.counters.all().delete()
+    acme.tallies.all().delete()
     assert ada.edit(acme).text == text
 
 

@@ -75,7 +75,7 @@ def test_beat_builds_the_window_of_a_new_cap_only_where_there_is_spend(acme, clo
     dollar_cap(10, tenant="idle")
     assert Standing(None, clock.now).shares(near_only=True) == {acme.pk: 0.9}
     tasks.build_windows()
-    assert list(Counter.objects.values_list("tenant", "spent")) == [(acme.pk, 9 * 10**9)]
+    assert list(Counter.objects.values_list("tally__tenant", "spent")) == [(acme.pk, 9 * 10**9)]
     assert find_unbuilt(None, clock.now) == []
 
 
