@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 from django.db.models import Model
 
 from spendcap.db.rows import ExpiryRow, TallyRow
-from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Refusal, Rollup, Tally, TopUp
+from spendcap.models import (
+    Alert,
+    AuditEvent,
+    Cap,
+    Claim,
+    Counter,
+    Entry,
+    Refusal,
+    Rollup,
+    Tally,
+    TopUp,
+)
 from spendcap.models.rollups import HALVES
 from spendcap.rules import caps, claims
 

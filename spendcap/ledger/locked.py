@@ -63,7 +63,9 @@ def write(ledgers: Sequence["LockedLedger"]) -> None:
     for ledger in ledgers:
         ledger.hand_over(writes)
     # The platform's counters pass from each ledger to the next, so the last one's stand.
-    counters = {(row.tally_id, row.value): row for ledger in ledgers for row in ledger.counters.rows()}
+    counters = {
+        (row.tally_id, row.value): row for ledger in ledgers for row in ledger.counters.rows()
+    }
     Database().write(writes.add(models.Counter, list(counters.values())))
 
 
@@ -85,9 +87,7 @@ class LockedLedger:
         self.decimals: Decimals = decimals
         self.caps = in_force(caps)
         self.claims: dict[str, Claim] = {claim.id: claim for claim in found}
-        self.counters = Counters(
-            tenant, now, self.caps, top_ups, tallies, patient=patient
-        )
+        self.counters = Counters(tenant, now, self.caps, top_ups, tallies, patient=patient)
         self._events = Events(tenant.id, now)
         self._database = database
         self._changed: dict[str, Claim] = {}

@@ -12,8 +12,12 @@ DAMAGE = {
     "spent for user 'a' is 3, but the ledger says 1": lambda: own("a").update(spent=3 * 10**9),
     "held for user 'b' is 0, but the ledger says 2": lambda: own("b").delete(),
     "marks its window as built": lambda: own("").delete(),
-    "window is not the day": lambda: Tally.objects.update(window_end=F("window_end") + timedelta(1)),
-    "platform, cap 'all': spent is 0": lambda: Counter.objects.filter(tally__tenant=None).update(spent=0),
+    "window is not the day": lambda: Tally.objects.update(
+        window_end=F("window_end") + timedelta(1)
+    ),
+    "platform, cap 'all': spent is 0": lambda: Counter.objects.filter(tally__tenant=None).update(
+        spent=0
+    ),
     "not in force": lambda: Cap.objects.filter(name="limit").update(tenant=None, per=""),
 }
 

@@ -27,7 +27,7 @@ def _id() -> tuple[str, models.BigAutoField]:  # type: ignore[type-arg]
 
 
 class Migration(migrations.Migration):
-    dependencies = [("spendcap", "0002_job_not_before")]
+    dependencies = [("spendcap", "0003_prices")]
 
     # Going back leaves no counters, and the next writes build them.
     operations = [
@@ -37,8 +37,18 @@ class Migration(migrations.Migration):
             name="Tally",
             fields=[
                 _id(),
-                ("tenant", models.ForeignKey("spendcap.tenant", models.CASCADE, null=True, related_name="tallies")),
-                ("cap", models.ForeignKey("spendcap.cap", models.SET_NULL, null=True, related_name="tallies")),
+                (
+                    "tenant",
+                    models.ForeignKey(
+                        "spendcap.tenant", models.CASCADE, null=True, related_name="tallies"
+                    ),
+                ),
+                (
+                    "cap",
+                    models.ForeignKey(
+                        "spendcap.cap", models.SET_NULL, null=True, related_name="tallies"
+                    ),
+                ),
                 ("window_start", models.DateTimeField()),
                 ("window_end", models.DateTimeField()),
                 ("draft_of", models.CharField(blank=True, max_length=64)),
@@ -62,15 +72,24 @@ class Migration(migrations.Migration):
             name="Counter",
             fields=[
                 _id(),
-                ("tally", models.ForeignKey("spendcap.tally", models.CASCADE, db_index=False, related_name="counters")),
+                (
+                    "tally",
+                    models.ForeignKey(
+                        "spendcap.tally", models.CASCADE, db_index=False, related_name="counters"
+                    ),
+                ),
                 ("value", models.CharField(blank=True, max_length=200)),
                 ("spent", models.BigIntegerField()),
                 ("held", models.BigIntegerField()),
             ],
             options={
                 "constraints": [
-                    models.UniqueConstraint(fields=("tally", "value"), name="spendcap_counter_once"),
-                    models.CheckConstraint(condition=models.Q(held__gte=0), name="spendcap_counter_held_not_negative"),
+                    models.UniqueConstraint(
+                        fields=("tally", "value"), name="spendcap_counter_once"
+                    ),
+                    models.CheckConstraint(
+                        condition=models.Q(held__gte=0), name="spendcap_counter_held_not_negative"
+                    ),
                 ]
             },
         ),
