@@ -32,7 +32,7 @@ lowest: .venv/dev.stamp
 	.venv/lowest/bin/python $(PYTEST) $(ARGS)
 
 bench: .venv/dev.stamp
-	$(BIN)/python -m benchmarks.claims $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

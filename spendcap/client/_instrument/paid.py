@@ -10,7 +10,7 @@ from functools import cache
 import httpx2
 from genai_prices.data_snapshot import get_snapshot
 
-from spendcap.metering.protocols import is_free, protocol_of
+from spendcap.metering.routes import is_free, route_of
 
 # The price list's patterns for these also match hosts that serve anything at all.
 _TOO_WIDE = ("azure", "cursor", "google", "modal")
@@ -26,9 +26,10 @@ _KEY_HEADERS = ("Authorization", "X-Api-Key", "X-Goog-Api-Key", "Api-Key")
 
 
 def may_be_paid(request: httpx2.Request) -> bool:
-    if is_free(request) or _is_for_gateway(request):
+    method, path = request.method, request.url.path
+    if is_free(method, path, request.headers) or _is_for_gateway(request):
         return False
-    return _is_for_provider(request) or protocol_of(request) is not None
+    return _is_for_provider(request) or route_of(method, path) is not None
 
 
 def is_paid(request: httpx2.Request) -> bool:
