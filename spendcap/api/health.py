@@ -3,7 +3,7 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
 from spendcap.api import wire
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.errors import UnavailableError
 from spendcap.models import Tenant
 

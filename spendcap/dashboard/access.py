@@ -23,7 +23,7 @@ from django.views.decorators.csrf import csrf_protect
 
 from spendcap import conf
 from spendcap.dashboard.address import NOT_SAVED, UNSAVED, after_sign_in
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.errors import (
     InvalidError,
     NotFoundError,

@@ -16,20 +16,19 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
-from django.db import InterfaceError, OperationalError
+from django.db import OperationalError
 from django.db.models import Value
 from django.db.models.expressions import RawSQL
 from django.db.transaction import atomic
 
 from spendcap.db.database import Database, as_json
+from spendcap.db.outages import reaching_database, timed_out
 from spendcap.db.sql import one_of
-from spendcap.errors import NotFoundError, UnavailableError
+from spendcap.errors import NotFoundError
 from spendcap.models import Cap, Job, Tenant
 from spendcap.models.caps import PLATFORM
 from spendcap.rules.fields import SLUG
 from spendcap.rules.windows import Calendar
-
-DATABASE_DOWN = (OperationalError, InterfaceError)
 
 _is_slug = re.compile(SLUG).fullmatch
 _in_transaction = ContextVar("spendcap_in_transaction", default=False)
@@ -73,25 +72,6 @@ class LockedTenant(NamedTuple):
     @property
     def calendar(self) -> Calendar:
         return Calendar(self.time_zone, self.month_starts_on)
-
-
-def timed_out(error: Exception) -> bool:
-    cause = error.__cause__
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
-    return code in ("55P03", "SQLITE_BUSY")  # the first is PostgreSQL's lock_not_available
-
-
-def unavailable(cause: Exception) -> UnavailableError:
-    what = "is busy: a lock was held too long" if timed_out(cause) else "is unavailable"
-    return UnavailableError(f"the database {what}; it is safe to retry", retry_after=1)
-
-
-@contextmanager
-def reaching_database() -> Iterator[None]:
-    try:
-        yield
-    except DATABASE_DOWN as error:
-        raise unavailable(error) from error
 
 
 def in_transaction() -> bool:

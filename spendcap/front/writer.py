@@ -14,7 +14,7 @@ from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from spendcap.db.connections import drop_dead_connection
-from spendcap.db.locks import DATABASE_DOWN
+from spendcap.db.outages import DATABASE_DOWN
 from spendcap.errors import SpendcapError, UnavailableError
 from spendcap.front.lanes import Lane
 from spendcap.ledger import groups

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from spendcap.db.locks import lock_job_row, lock_tenant, reaching_database, transaction
+from spendcap.db.locks import lock_job_row, lock_tenant, transaction
+from spendcap.db.outages import reaching_database
 from spendcap.errors import BudgetExceededError, SpendcapError
 from spendcap.jobs.spender import StoppedError
 from spendcap.ledger import claims

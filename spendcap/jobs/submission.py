@@ -9,7 +9,8 @@ from django.db.models import QuerySet
 
 from spendcap import conf
 from spendcap.db import idempotency
-from spendcap.db.locks import LockedTenant, lock_tenant, reaching_database
+from spendcap.db.locks import LockedTenant, lock_tenant
+from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError, TenantFrozenError, TooLargeError
 from spendcap.jobs import line
 from spendcap.jobs.progress import finish, lock_job

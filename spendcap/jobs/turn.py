@@ -18,7 +18,7 @@ from uuid import uuid4
 
 from django.db import close_old_connections
 
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.errors import UnavailableError
 from spendcap.jobs.line import tenants_in_line
 from spendcap.jobs.progress import Ending, TurnLostError, TurnWriter

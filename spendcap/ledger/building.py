@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from spendcap.db.locks import in_transaction, lock_tenant, reaching_database
+from spendcap.db.locks import in_transaction, lock_tenant
+from spendcap.db.outages import reaching_database
 from spendcap.db.steps import giving_way
 from spendcap.errors import SpendcapError
 from spendcap.ledger import drafts

@@ -4,7 +4,8 @@ from typing import Unpack
 
 from spendcap.db import audit, idempotency
 from spendcap.db.database import Database
-from spendcap.db.locks import lock_tenant, reaching_database
+from spendcap.db.locks import lock_tenant
+from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger.building import building
 from spendcap.ledger.counters import load_values

@@ -11,7 +11,8 @@ from math import inf
 from typing import Any
 
 from spendcap.db import counters, steps
-from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database, transaction
+from spendcap.db.locks import lock_shared_caps, lock_tenant, transaction
+from spendcap.db.outages import reaching_database
 from spendcap.ledger.tallies import Scope, are_many, newest_entry_id
 from spendcap.models import Tally, Tenant
 from spendcap.models.functions import database_now

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Literal
 
 from spendcap.client._records import BudgetLine, Usage, read
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.models import Tenant
 from spendcap.models.meters import all_meters, decimals

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from django.db import connection
 
-from spendcap.db.locks import DATABASE_DOWN, timed_out, unavailable
+from spendcap.db.outages import DATABASE_DOWN, timed_out, unavailable
 from spendcap.errors import SpendcapError, UnavailableError
 from spendcap.ledger import claims
 from spendcap.ledger.claims import Outcome

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Unpack
 from uuid import UUID
 
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.errors import SpendcapError
 from spendcap.ledger.claims import Done, run_one
 from spendcap.ledger.requests import Reader, run_batch

@@ -7,7 +7,8 @@ from operator import itemgetter
 from django.db.models import F, Value
 
 from spendcap import models
-from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database
+from spendcap.db.locks import lock_shared_caps, lock_tenant
+from spendcap.db.outages import reaching_database
 from spendcap.ledger import rollups
 from spendcap.ledger.building import building
 from spendcap.ledger.tallies import Scope, need_drafts

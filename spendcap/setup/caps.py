@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, Unpack
 
 from spendcap.db import audit
-from spendcap.db.locks import lock_shared_caps, lock_tenant, reaching_database
+from spendcap.db.locks import lock_shared_caps, lock_tenant
+from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger import stale_counters, tallies
 from spendcap.ledger.building import building

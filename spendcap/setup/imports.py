@@ -15,7 +15,8 @@ from django.utils import timezone
 
 from spendcap.db import audit
 from spendcap.db.database import Database, Row, Writes
-from spendcap.db.locks import lock_tenants, reaching_database
+from spendcap.db.locks import lock_tenants
+from spendcap.db.outages import reaching_database
 from spendcap.db.sql import written_fields
 from spendcap.errors import TooLargeError, UnavailableError
 from spendcap.ledger import stale_counters

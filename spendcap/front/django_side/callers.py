@@ -9,7 +9,7 @@ from django.contrib.auth import SESSION_KEY
 from django.core import signals
 from django.http import HttpRequest
 
-from spendcap.db.locks import reaching_database
+from spendcap.db.outages import reaching_database
 from spendcap.front.django_side.lanes import WAIT_SECONDS, Lane
 
 _MAX_SESSIONS = 1000
