@@ -12,7 +12,7 @@ from spendcap.reports import records
 from spendcap.reports.sums import with_labels
 from spendcap.rules import bodies
 from spendcap.rules.claims import State
-from spendcap.rules.fields import LabelSet
+from spendcap.rules.fields import LabelSet, LabelValue
 from spendcap.rules.operations import with_model
 from spendcap.rules.reading import read_claim_id
 
@@ -21,6 +21,7 @@ from spendcap.rules.reading import read_claim_id
 class ClaimsQuery(PageQuery, total=False):
     state: State
     labels: LabelSet
+    request_id: LabelValue
 
 
 def _run(view: Endpoint, action: str, name: str | None = None) -> HttpResponse:
@@ -43,6 +44,8 @@ class Claims(Endpoint):
         claims = with_labels(self.tenant().claims.all(), with_model(query.get("labels", {})))
         if "state" in query:
             claims = claims.filter(state=query["state"])
+        if "request_id" in query:
+            claims = claims.filter(request_id=query["request_id"])
         return page(self, claims, lambda row: records.claim(row.as_rule()), "-created_at", "-id")
 
 
