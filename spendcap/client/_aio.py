@@ -1,36 +1,21 @@
-"""The client for asyncio. Each call is the sync client's, awaited on the client's own threads.
-
-So the two cannot drift apart, and a cancelled task never leaves a request half sent.
-"""
+"""The client for asyncio. Each call is the sync client's, awaited on the client's own threads."""
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Generator
 from functools import partial, update_wrapper
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self
 
+from spendcap.client._calls import Awaits, awaited
 from spendcap.client._claim import Claim, ClaimView
 from spendcap.client._claimant import Claimant
-from spendcap.client._client import Client, ClientBase
+from spendcap.client._client import ClientBase
 from spendcap.client._records import ClaimRecord, Job
 from spendcap.client._session import FLUSH_SECONDS, Session
 from spendcap.client._tenant import JOB_POLL_SECONDS, Tenant, TenantBase, still_waiting
 from spendcap.rules.amounts import Labels
 
 P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _awaited(
-    method: Callable[Concatenate[Any, P], T],
-) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """The async form of a sync method, for a class that has `_sync` and `_session`."""
-
-    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        session: Session = self._session
-        return await session.in_thread(partial(method, self._sync, *args, **kwargs))
-
-    return update_wrapper(call, method)
 
 
 class AsyncClaim(ClaimView):
@@ -44,10 +29,10 @@ class AsyncClaim(ClaimView):
     def record(self) -> ClaimRecord:
         return self._sync.record
 
-    settle = _awaited(Claim.settle)
-    release = _awaited(Claim.release)
-    extend = _awaited(Claim.extend)
-    __aexit__ = _awaited(Claim.__exit__)
+    settle = awaited(Claim.settle)
+    release = awaited(Claim.release)
+    extend = awaited(Claim.extend)
+    __aexit__ = awaited(Claim.__exit__)
 
     async def __aenter__(self) -> Self:
         return self
@@ -67,7 +52,7 @@ class _Claiming:
         self._sync = await self._session.in_thread(self._claim, undo=Claim._give_back)
         return AsyncClaim(self._sync)
 
-    __aexit__ = _awaited(Claim.__exit__)
+    __aexit__ = awaited(Claim.__exit__)
 
 
 def _claiming(
@@ -79,7 +64,7 @@ def _claiming(
     return update_wrapper(call, method)
 
 
-class AsyncTenant(TenantBase):
+class AsyncTenant(TenantBase, Awaits):
     """A `Tenant` whose requests are awaited. Made by `AsyncClient.tenant`."""
 
     def __init__(self, claimant: Claimant) -> None:
@@ -88,19 +73,6 @@ class AsyncTenant(TenantBase):
         self._session = claimant.session
 
     claim = _claiming(Tenant.claim)
-    spend = _awaited(Tenant.spend)
-    get_claim = _awaited(Tenant.get_claim)
-    find_claim = _awaited(Tenant.find_claim)
-    budget = _awaited(Tenant.budget)
-    usage = _awaited(Tenant.usage)
-    save = _awaited(Tenant.save)
-    set_cap = _awaited(Tenant.set_cap)
-    delete_cap = _awaited(Tenant.delete_cap)
-    start_job = _awaited(Tenant.start_job)
-    job = _awaited(Tenant.job)
-    jobs = _awaited(Tenant.jobs)
-    job_results = _awaited(Tenant.job_results)
-    cancel_job = _awaited(Tenant.cancel_job)
 
     async def wait_for_job(self, job_id: str, *, timeout: float = 600) -> Job:
         """As `Tenant.wait_for_job`. It takes up no thread between looks, and can be cancelled."""
@@ -110,19 +82,16 @@ class AsyncTenant(TenantBase):
         return job
 
 
-class AsyncClient(ClientBase):
+class AsyncClient(ClientBase, Awaits):
     """A `Client` for asyncio. It is tied to no event loop, so it can be made at import."""
 
     @property
-    def _sync(self) -> ClientBase:
-        return self  # `Client`'s methods below need only the session.
+    def _sync(self) -> ClientBase:  # type: ignore[override]
+        return self  # The requests of `ClientBase` need only the session.
 
     def tenant(self, slug: str, *, labels: Labels | None = None) -> AsyncTenant:
         """A handle, made without a request. `labels` go on all that is spent through it."""
         return AsyncTenant(self._claimant(slug, labels))
-
-    usage = _awaited(Client.usage)
-    flush = _awaited(Client.flush)
 
     async def close(self, timeout: float = FLUSH_SECONDS) -> None:
         """Flush, log what could not be delivered, and close the connections."""

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import httpx2
 
 from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
+from spendcap.client._calls import request
 from spendcap.client._ceiling import Ceiling
 from spendcap.client._claimant import Claimant
 from spendcap.client._http import HttpConnection
@@ -76,17 +77,7 @@ class ClientBase:
         hosts = [ignore] if isinstance(ignore, str) else ignore
         return Instrumentation(Meter(metering, default_tenant, frozenset(map(str.lower, hosts))))
 
-    def _claimant(self, slug: str, labels: Labels | None) -> Claimant:
-        return Claimant(self._session, tenant_path(slug), checked_labels(labels or {}))
-
-
-class Client(ClientBase):
-    """A spendcap server's client. Make one for the process, and share it among threads."""
-
-    def tenant(self, slug: str, *, labels: Labels | None = None) -> Tenant:
-        """A handle, made without a request. `labels` go on all that is spent through it."""
-        return Tenant(self._claimant(slug, labels))
-
+    @request
     def usage(
         self,
         *,
@@ -101,9 +92,21 @@ class Client(ClientBase):
         rows = self._session.connection.results("/usage", query)
         return [read(Usage, row) for row in rows]
 
+    @request
     def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
         """Wait for what is being delivered in the background. False if some is still waiting."""
         return self._session.keeper.flush(timeout)
+
+    def _claimant(self, slug: str, labels: Labels | None) -> Claimant:
+        return Claimant(self._session, tenant_path(slug), checked_labels(labels or {}))
+
+
+class Client(ClientBase):
+    """A spendcap server's client. Make one for the process, and share it among threads."""
+
+    def tenant(self, slug: str, *, labels: Labels | None = None) -> Tenant:
+        """A handle, made without a request. `labels` go on all that is spent through it."""
+        return Tenant(self._claimant(slug, labels))
 
     def close(self, timeout: float = FLUSH_SECONDS) -> None:
         """Flush, log what could not be delivered, and close the connections."""

@@ -1,0 +1,70 @@
+"""An admin's changes to a tenant and its caps."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from spendcap.client._calls import Calls, request
+from spendcap.client._wire import (
+    AmountLike,
+    Call,
+    checked_amount,
+    encode,
+    segment,
+    stated,
+)
+from spendcap.rules.amounts import Labels
+from spendcap.rules.windows import Period
+
+
+class SetupCalls(Calls):
+    @request
+    def save(
+        self,
+        *,
+        name: str | None = None,
+        time_zone: str | None = None,
+        month_starts_on: int | None = None,
+        plan: str | None = None,
+        frozen: bool | None = None,
+    ) -> None:
+        """Create the tenant, or change the fields given. Needs an admin key."""
+        body = stated(
+            name=name,
+            time_zone=time_zone,
+            month_starts_on=month_starts_on,
+            plan=plan,
+            frozen=frozen,
+        )
+        self._connection.send(Call("PUT", self._path, encode(body)))
+
+    @request
+    def set_cap(
+        self,
+        name: str,
+        *,
+        meter: str,
+        amount: AmountLike,
+        period: Period,
+        mode: Literal["enforce", "shadow"] | None = None,
+        match: Labels | None = None,
+        per: str | None = None,
+        alert_at: Sequence[int] | None = None,
+    ) -> None:
+        """Create or replace the cap called `name`. Needs an admin key."""
+        body = stated(
+            meter=meter,
+            amount=checked_amount(meter, amount, "amount"),
+            period=period,
+            mode=mode,
+            match=match,
+            per=per,
+            alert_at=alert_at,
+        )
+        self._connection.send(Call("PUT", self._cap_path(name), encode(body)))
+
+    @request
+    def delete_cap(self, name: str) -> None:
+        self._connection.send(Call("DELETE", self._cap_path(name)))
+
+    def _cap_path(self, name: str) -> str:
+        return f"{self._path}/caps/{segment(name, 'name')}"
