@@ -43,6 +43,23 @@ def caller_seconds() -> float:
     return getattr(settings, "SPENDCAP_CALLER_SECONDS", 30)
 
 
+def encryption_keys() -> tuple[str, ...]:
+    """What providers' keys are encrypted with: the first, or for older ones any of them."""
+    keys: str | Sequence[str] = getattr(settings, "SPENDCAP_ENCRYPTION_KEYS", ())
+    own = keys.replace(",", " ").split() if isinstance(keys, str) else keys
+    return (*own, settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+
+
+def gateway_calls_per_tenant() -> int:
+    """How many of one tenant's calls a process has under way at once."""
+    return getattr(settings, "SPENDCAP_GATEWAY_CALLS_PER_TENANT", 1000)
+
+
+def provider_seconds() -> float:
+    """How long a provider behind the gateway may be silent."""
+    return getattr(settings, "SPENDCAP_PROVIDER_SECONDS", 600)
+
+
 def has_mailers() -> bool:
     """From Django 6.1 on, a project may set MAILERS, and then has no EMAIL_* settings."""
     return django.VERSION >= (6, 1) and hasattr(settings, "MAILERS")

@@ -15,6 +15,7 @@ from spendcap.setup.meters import put_meter
 from spendcap.setup.plans import delete_plan, put_plan
 from spendcap.setup.prices import delete_price, put_price
 from spendcap.setup.tenants import put_tenant, remove_tenant, set_members
+from spendcap.setup.upstreams import delete_upstream, put_upstream
 
 __all__ = [
     "ClaimResult",
@@ -28,6 +29,7 @@ __all__ = [
     "delete_destination",
     "delete_plan",
     "delete_price",
+    "delete_upstream",
     "extend",
     "put_cap",
     "put_destination",
@@ -35,6 +37,7 @@ __all__ = [
     "put_plan",
     "put_price",
     "put_tenant",
+    "put_upstream",
     "release",
     "remove_tenant",
     "revoke_key",

@@ -6,7 +6,13 @@ from spendcap import errors
 from spendcap.rules.bodies import Role
 from spendcap.setup.keys import Caller
 
-_RANK = {"read": 0, "spend": 1, "admin": 2}
+# For each role that a route can ask for, the roles of the keys that may call it.
+ADMITS: dict[Role, tuple[Role, ...]] = {
+    "call": ("call", "read", "spend", "admin"),
+    "read": ("read", "spend", "admin"),
+    "spend": ("spend", "admin"),
+    "admin": ("admin",),
+}
 
 
 def bearer_secret(authorization: str) -> str:
@@ -21,7 +27,7 @@ def check_access(caller: Caller, role: Role, path: Mapping[str, str]) -> None:
     slug = path.get("tenant", caller.tenant)
     if caller.tenant and slug != caller.tenant:  # the same answer as if it did not exist
         raise errors.NotFoundError(f"there is no tenant {slug!r}")
-    if _RANK[caller.role] < _RANK[role]:
+    if caller.role not in ADMITS[role]:
         raise errors.PermissionDeniedError(f"this needs the role {role}, not {caller.role}")
     for name, value in path.items():
         if "\0" in value:

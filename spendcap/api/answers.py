@@ -161,6 +161,10 @@ class Key(TypedDict):
     expires_at: datetime | None
     revoked_at: datetime | None
     last_used_at: datetime | None
+    labels: NotRequired[Labels]
+    may_label: NotRequired[list[str]]
+    upstreams: NotRequired[list[str] | None]
+    models: NotRequired[list[str] | None]
 
 
 class TopUp(TypedDict):

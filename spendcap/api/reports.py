@@ -12,7 +12,7 @@ from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page, page_of
 from spendcap.models import AuditEvent, Claim, Refusal
 from spendcap.reports import records, usage
-from spendcap.reports.budget import budget_lines
+from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.reports.sums import with_labels
 from spendcap.rules.caps import Line, without_platform_figures
 from spendcap.rules.fields import LabelSet, Moment, Name, Slug
@@ -53,14 +53,16 @@ def _budget(lines: list[Line]) -> HttpResponse:
 
 
 class Budget(Endpoint):
-    @route("read", {200: answers.Budget}, query=BudgetQuery)
+    @route("call", {200: answers.Budget}, query=BudgetQuery)
     def get(self, request: Request, tenant: str) -> HttpResponse:
         """Show where each cap stands. A key bound to the tenant is not shown the platform's."""
         query = self.query()
-        labels = with_model(query.get("labels", {}))
-        return _budget(
-            budget_lines(self.tenant(), at=query.get("at"), labels=labels, platform=not self.bound)
-        )
+        row, labels, permit = self.tenant(), with_model(query.get("labels", {})), self.caller.permit
+        if permit:  # A `call` key sees what its own calls count against, and nobody else's.
+            permit.check_labels({k: v for k, v in labels.items() if k != "model"}, caps_of(row))
+            labels = {**labels, **permit.labels}
+        lines = budget_lines(row, at=query.get("at"), labels=labels, platform=not self.bound)
+        return _budget([line for line in lines if not permit or permit.concerns(line, labels)])
 
 
 class PlatformBudget(Endpoint):

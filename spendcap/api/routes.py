@@ -1,6 +1,17 @@
 """Every route under /api/v1. The busiest come first, since Django tries them in order."""
 
-from spendcap.api import alerts, caps, claims, files, jobs, keys, meters, reports, tenants
+from spendcap.api import (
+    alerts,
+    caps,
+    claims,
+    files,
+    jobs,
+    keys,
+    meters,
+    reports,
+    tenants,
+    upstreams,
+)
 from spendcap.api.endpoint import Endpoint
 
 # The OpenAPI tag, the path and the view.
@@ -37,6 +48,8 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("platform", "platform/budget", reports.PlatformBudget),
     ("keys", "keys", keys.Keys),
     ("keys", "keys/{key}", keys.OneKey),
+    ("gateway", "upstreams", upstreams.Upstreams),
+    ("gateway", "upstreams/{upstream}", upstreams.OneUpstream),
     ("meters", "meters", meters.Meters),
     ("meters", "meters/{meter}", meters.OneMeter),
     ("prices", "prices", meters.Prices),

@@ -16,6 +16,7 @@ from django.views.decorators.http import require_safe
 from pydantic import TypeAdapter
 
 from spendcap.api import answers, wire
+from spendcap.api.access import ADMITS
 from spendcap.api.endpoint import Route
 from spendcap.api.routes import ROUTES
 from spendcap.rules import fields
@@ -28,6 +29,7 @@ _IN_PATH = {
     "key": int,
     "destination": fields.Slug,
     "delivery": int,
+    "upstream": fields.Slug,
 }
 _POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
 
@@ -64,7 +66,7 @@ def openapi() -> dict[str, Any]:
                     "tags": [tag],
                     "operationId": re.sub(r"\W+", "_", f"{method} {path}").strip("_"),
                     "summary": getdoc(handler),
-                    "description": f"Needs the role `{handler.route.role}`, or a higher one.",
+                    "description": f"For the roles: {', '.join(ADMITS[handler.route.role])}.",
                     **_operation(path, handler.route, components),
                 }
     return {

@@ -10,6 +10,7 @@ from spendcap.models.meters import Meter, Price
 from spendcap.models.rollups import Rollup, Watermark
 from spendcap.models.tenants import Plan, Tenant
 from spendcap.models.totals import Totals
+from spendcap.models.upstreams import Upstream
 
 __all__ = [
     "Adjustment",
@@ -35,5 +36,6 @@ __all__ = [
     "Tenant",
     "TopUp",
     "Totals",
+    "Upstream",
     "Watermark",
 ]

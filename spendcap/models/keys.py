@@ -15,8 +15,9 @@ class ApiKey(Idempotent):
     """Only the key's digest is stored. A key with no tenant reaches all of them."""
 
     name = models.CharField(max_length=200, blank=True)
-    role = models.CharField(max_length=5, choices=choices(ROLES))
+    role = models.CharField(max_length=9, choices=choices(ROLES))
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, blank=True, related_name="keys")
+    permit = models.JSONField(null=True, editable=False)  # a `call` key's: rules/permits.py
     digest = models.CharField(max_length=64, unique=True, editable=False)
     prefix = models.CharField(max_length=12, editable=False, help_text="How the key begins.")
     created_at = models.DateTimeField(default=timezone.now, editable=False)
@@ -30,6 +31,8 @@ class ApiKey(Idempotent):
             once_per_key("apikey"),
             rule("apikey_role", Q(role__in=ROLES)),
             rule("apikey_admin_is_unbound", ~Q(role="admin") | Q(tenant=None)),
+            rule("apikey_call_is_bound", ~Q(role="call") | ~Q(tenant=None)),
+            rule("apikey_call_has_a_permit", ~Q(role="call") | Q(permit__isnull=False)),
         ]
 
     def __str__(self) -> str:

@@ -83,6 +83,19 @@ def key(row: models.ApiKey) -> Record:
         "expires_at": moment(row.expires_at),
         "revoked_at": moment(row.revoked_at),
         "last_used_at": moment(row.last_used_at),
+        **(row.permit or {}),
+    }
+
+
+def upstream(row: models.Upstream) -> Record:
+    return {
+        "name": row.name,
+        "url": row.url,
+        "provider": row.provider or None,
+        "default_output_tokens": row.default_output_tokens,
+        "min_output_tokens": row.min_output_tokens,
+        "has_key": bool(row.encrypted_key),
+        "has_admin_key": bool(row.encrypted_admin_key),
     }
 
 

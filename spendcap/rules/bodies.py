@@ -28,7 +28,7 @@ from spendcap.rules.fields import (
 )
 from spendcap.rules.windows import Period
 
-Role = Literal["read", "spend", "admin"]
+Role = Literal["read", "spend", "admin", "call"]
 
 
 @strict
@@ -154,6 +154,14 @@ class KeyBody(TypedDict, total=False):
     role: Required[Role]
     tenant: Slug | None
     expires_at: Moment | None
+    labels: LabelSet
+    """For a `call` key: the labels of all its calls."""
+    may_label: Annotated[list[LabelKey], Field(max_length=limits.MAX_LABELS)]
+    """For a `call` key: the labels that its holder may set although a cap counts by them."""
+    upstreams: Annotated[list[Slug], Field(min_length=1, max_length=100)] | None
+    """For a `call` key: the upstreams that it may use. All by default."""
+    models: Annotated[list[LabelValue], Field(min_length=1, max_length=500)] | None
+    """For a `call` key: the models that it may ask for. All by default."""
 
 
 @strict

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from datetime import timedelta
 from hashlib import sha256
 from secrets import token_urlsafe
-from typing import NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
+import msgspec
 from django.utils import timezone
 
 from spendcap.db import audit, idempotency
@@ -17,10 +18,12 @@ from spendcap.models import ApiKey, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import KeyBody, Role
 from spendcap.rules.fields import check
+from spendcap.rules.permits import Permit
 
 # Noting every use would add a write to every request.
 LAST_USE_PRECISION = timedelta(minutes=5)
 _EXPIRED = "the API key has expired"
+_read_permit = msgspec.json.Decoder(Permit).decode
 
 
 class Caller(NamedTuple):
@@ -28,6 +31,7 @@ class Caller(NamedTuple):
     name: str
     role: Role
     tenant: str | None
+    permit: Permit | None = None  # a `call` key's
 
     @property
     def bound(self) -> bool:
@@ -53,10 +57,12 @@ def authenticate_all(secrets: Iterable[str]) -> dict[str, Caller | NotAuthentica
     params["lately"] = now - LAST_USE_PRECISION
     found: dict[str, Caller | NotAuthenticatedError] = {}
     used = []
-    for digest, expired, used_lately, *caller in database.run(_find(database.postgres), params):
-        found[digest] = NotAuthenticatedError(_EXPIRED) if expired else Caller(*caller)
+    for row in database.run(_find(database.postgres), params):
+        digest, expired, used_lately, key_id, name, role, tenant, permit = row
+        caller = Caller(key_id, name, role, tenant, permit and _read_permit(permit))
+        found[digest] = NotAuthenticatedError(_EXPIRED) if expired else caller
         if not (expired or used_lately):
-            used.append(caller[0])
+            used.append(key_id)
     if used:
         database.run(_note_use(database.postgres), {"ids": as_json(used), "now": now})
     return {
@@ -69,7 +75,7 @@ def _find(postgres: bool) -> str:
     """One look-up for each digest, which no plan can turn into a scan of all keys."""
     select = """
         SELECT digest, expires_at <= %(now)s, last_used_at > %(lately)s, id, name, role,
-            (SELECT slug FROM spendcap_tenant t WHERE t.id = tenant_id)
+            (SELECT slug FROM spendcap_tenant t WHERE t.id = tenant_id), CAST(permit AS text)
         FROM spendcap_apikey WHERE revoked_at IS NULL AND digest
     """
     if not postgres:
@@ -94,6 +100,7 @@ def create_key(
     slug = fields.pop("tenant", None)
     if slug and fields["role"] == "admin":
         raise InvalidError("an admin key cannot be bound to a tenant", field="tenant")
+    fields["permit"] = _take_permit(fields, slug)
     secret = f"sc_{token_urlsafe(32)}"
     with transaction():
         tenant = Tenant.objects.filter(slug=slug).first()
@@ -110,6 +117,21 @@ def create_key(
         key = ApiKey.objects.get(digest=new.digest)
         audit.record(actor, "key", str(key), None, records.key(key), tenant=slug or "")
     return key, secret
+
+
+def _take_permit(fields: dict[str, Any], tenant: str | None) -> Any:
+    """Moves a `call` key's own fields out of `fields`."""
+    given = {name: fields.pop(name) for name in Permit.__struct_fields__ if name in fields}
+    if fields["role"] != "call":
+        if stray := next((name for name, value in given.items() if value), None):
+            raise InvalidError("only a key with the role call has this", field=stray)
+        return None
+    if not tenant:
+        raise InvalidError("a call key must be bound to a tenant", field="tenant")
+    for field in ("labels", "may_label"):
+        if "model" in given.get(field, ()):
+            raise InvalidError("the label model is set by each call; use models", field=field)
+    return msgspec.to_builtins(Permit(**given))
 
 
 def revoke_key(key_id: int, *, actor: str = audit.PROGRAM) -> None:

@@ -69,6 +69,11 @@ def test_a_read_key_writes_nothing(answers):
     all_are(403, answers(Api("read"), [each for each in HANDLERS if each[0] != "GET"]))
 
 
+def test_a_call_key_only_reads_the_budget(answers):
+    others = [each for each in HANDLERS if each[1] != "/tenants/{tenant}/budget"]
+    all_are(403, answers(Api("call", "acme"), others))
+
+
 def test_a_spend_key_only_spends(answers):
     writes = [each for each in HANDLERS if each[0] != "GET" and not re.match(SPENDING, each[1])]
     set_up = [each for each in HANDLERS if re.match("/(keys|plans|platform|audit|prices)", each[1])]

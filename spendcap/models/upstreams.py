@@ -1,0 +1,30 @@
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from spendcap.models.base import rule
+from spendcap.rules.upstreams import DEFAULT_OUTPUT_TOKENS
+
+
+class Upstream(models.Model):
+    """An account at a provider, which the gateway reaches under `/gateway/{name}`."""
+
+    name = models.CharField(max_length=64, unique=True)
+    url = models.TextField("URL")
+    # `setup/encryption.py` reads and writes these two. Empty if there is no such key.
+    encrypted_key = models.TextField(blank=True, editable=False)
+    encrypted_admin_key = models.TextField(blank=True, editable=False)
+    provider = models.CharField(max_length=200, blank=True)
+    default_output_tokens = models.PositiveIntegerField(default=DEFAULT_OUTPUT_TOKENS)
+    min_output_tokens = models.PositiveIntegerField(null=True, blank=True)
+    changed_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["name"]
+        constraints = [
+            rule("upstream_default_output_is_positive", Q(default_output_tokens__gt=0)),
+            rule("upstream_min_output_is_positive", ~Q(min_output_tokens=0)),
+        ]
+
+    def __str__(self) -> str:
+        return self.name

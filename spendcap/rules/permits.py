@@ -1,0 +1,37 @@
+"""What a `call` key is allowed: its upstreams, its models and its labels."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from spendcap.errors import PermissionDeniedError
+from spendcap.rules.amounts import Labels
+from spendcap.rules.caps import Cap, Line
+
+
+class Permit(Struct, frozen=True):
+    labels: Labels = {}
+    may_label: tuple[str, ...] = ()
+    upstreams: tuple[str, ...] | None = None  # None is all
+    models: tuple[str, ...] | None = None
+
+    def allows_upstream(self, name: str) -> bool:
+        return self.upstreams is None or name in self.upstreams
+
+    def allows_model(self, name: str | None) -> bool:
+        return self.models is None or name in self.models
+
+    def chosen(self, asked: Labels) -> set[str]:
+        """The labels that the key's holder picks, and was not trusted to."""
+        return asked.keys() - self.labels.keys() - {*self.may_label}
+
+    def check_labels(self, asked: Labels, caps: Iterable[Cap]) -> None:
+        """A holder who could pick a label that a cap counts by could pick another's budget."""
+        counted = {name for cap in caps for name in (cap.per, *cap.match)}
+        if forbidden := sorted(self.chosen(asked) & counted):
+            raise PermissionDeniedError(f"this key may not set the label {forbidden[0]!r}")
+
+    def concerns(self, line: Line, labels: Labels) -> bool:
+        """Whether a call with these labels could count against this line."""
+        match = {name: value for name, value in line.cap.match.items() if name != "model"}
+        return match.items() <= labels.items()

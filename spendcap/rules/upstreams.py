@@ -1,0 +1,40 @@
+"""What an admin says of an upstream: a provider's address and key, behind the gateway."""
+
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from spendcap.rules.fields import LabelValue, strict
+
+DEFAULT_OUTPUT_TOKENS = 4096
+MAX_KEY_LENGTH = 8192
+
+
+def _fits_a_header(text: str) -> str:
+    """A pasted key often brings a line's end along."""
+    key = text.strip()
+    if not (key.isascii() and key.isprintable()) or len(key) > MAX_KEY_LENGTH:
+        raise ValueError(f"must be at most {MAX_KEY_LENGTH} characters of printable ASCII")
+    return key
+
+
+ProviderKey = Annotated[str, AfterValidator(_fits_a_header)]
+Tokens = Annotated[int, Field(ge=1, le=10_000_000)]
+
+
+@strict
+class UpstreamBody(TypedDict, total=False):
+    """A new upstream needs `url` and `key`. Fields left out keep their value."""
+
+    url: Annotated[str, Field(examples=["https://api.openai.com"])]
+    key: ProviderKey
+    """The provider's key, or "" if it takes none. Give it again whenever `url` changes."""
+    admin_key: ProviderKey | None
+    """A key that can read the account's costs, so that its bill is fetched daily."""
+    provider: LabelValue | None
+    """Whose prices apply, if the address does not say."""
+    default_output_tokens: Tokens
+    """The output limit of a call that sets none."""
+    min_output_tokens: Tokens | None
+    """Near a cap, lower a call's output limit as far as this, rather than refuse it."""
