@@ -13,6 +13,7 @@ from spendcap.models import Alert, Delivery, Destination
 from spendcap.models.deliveries import PENDING
 from spendcap.models.functions import database_now
 from spendcap.reports.records import moment
+from spendcap.reports.sight import may_tell
 from spendcap.rules.destinations import GIVE_UP_AFTER, pause, retry_delay
 
 SENDERS = 16
@@ -42,7 +43,7 @@ def dispatch() -> None:
                 for alert in alerts
                 for owner in {None, alert.tenant_id}
                 for destination in by_tenant[owner]
-                if alert.kind in destination.kinds
+                if alert.kind in destination.kinds and may_tell(destination, alert)
             )
             new.filter(pk__in=[alert.pk for alert in alerts]).update(dispatched_at=now)
 

@@ -21,6 +21,7 @@ from spendcap.alerts import deliveries
 from spendcap.models import Alert, Delivery
 from spendcap.outbound.http import GuardedClient, RequestError
 from spendcap.reports import alerts, records
+from spendcap.reports.sight import may_tell
 from spendcap.rules.destinations import SEND_SECONDS
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,9 @@ def send_due(call_help: Callable[[], None] = lambda: None) -> None:
 
 def _send(delivery: Delivery) -> Outcome:
     try:
+        # The tariff may have come after the delivery was queued.
+        if delivery.alert and not may_tell(delivery.destination, delivery.alert):
+            return Outcome(False, "not sent: the tenant's tariff hides cost")
         return _post(delivery) if delivery.destination.url else _mail(delivery)
     except (RequestError, OSError) as error:  # smtplib's errors are OSErrors
         return Outcome(False, str(error) or type(error).__name__)

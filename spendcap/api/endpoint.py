@@ -1,5 +1,6 @@
 """What every route shares: its key, its role, and the one error handler."""
 
+import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 from django.core.exceptions import SuspiciousOperation
 from django.db.transaction import non_atomic_requests
 from django.http import HttpResponse
+from msgspec.json import encode
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
@@ -17,6 +19,7 @@ from spendcap.api import wire
 from spendcap.api.access import bearer_secret, check_access
 from spendcap.ledger.groups import as_error
 from spendcap.models import Tenant
+from spendcap.reports.sight import Sight
 from spendcap.rules.bodies import Role
 from spendcap.rules.fields import check
 from spendcap.setup.keys import Caller, authenticate
@@ -71,6 +74,7 @@ class Endpoint(APIView):
     route: Route
     caller: Caller
     bound = True
+    sight = Sight(hides_cost=True)
 
     @classmethod
     def as_view(cls, **initkwargs: Any) -> Any:
@@ -83,7 +87,7 @@ class Endpoint(APIView):
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         """JSON is the only format, so there is nothing to negotiate."""
         self.caller = request.auth  # type: ignore[assignment]
-        self.bound = self.caller.bound
+        self.bound, self.sight = self.caller.bound, Sight(self.caller.hides_cost)
         method = request._request.method or ""
         handler = getattr(self, method.lower(), None)
         if not hasattr(handler, "route"):
@@ -96,6 +100,15 @@ class Endpoint(APIView):
         if isinstance(exc, SuspiciousOperation):
             exc = errors.InvalidError(str(exc))
         return wire.refuse(as_error(exc), bound=self.bound)
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
+        """Cost leaves every JSON answer here, so that no route can forget to hide it."""
+        if self.sight.hides_cost and response.get("Content-Type", "").endswith("json"):
+            try:
+                response.content = encode(self.sight.answer(json.loads(response.content)))
+            except errors.NotFoundError as error:
+                response = wire.refuse(error)
+        return super().finalize_response(request, response, *args, **kwargs)
 
     @property
     def idempotency_key(self) -> str | None:

@@ -48,7 +48,7 @@ class EntriesFile(Endpoint):
     @route("read", {200: answers.Csv}, query=filters.EntriesFilter)
     def get(self, request: Request, **path: str) -> StreamingHttpResponse:
         """Download ledger entries, oldest first."""
-        entries = filters.entries_for(filters.whose(self), self.query())
+        entries = filters.entries_for(self, filters.whose(self), self.query())
         return _file(exports.entries_csv(entries), "entries.csv")
 
 
@@ -57,7 +57,7 @@ class UsageFile(Endpoint):
     def get(self, request: Request, **path: str) -> StreamingHttpResponse:
         """Download sums of spend, with intervals in the tenant's zone or, over all, in UTC."""
         query = self.query()
-        sums = filters.usage_for(filters.whose(self), query)
+        sums = filters.usage_for(self, filters.whose(self), query)
         return _file(exports.usage_csv(sums, filters.groups(query)), "usage.csv")
 
 
@@ -67,7 +67,7 @@ class CapsFile(Endpoint):
         """Download tenants and their own caps, in the form that the import reads."""
         tenant = filters.whose(self)
         tenants = Tenant.objects.filter(pk=tenant.pk) if tenant else Tenant.objects.all()
-        return _file(exports.caps_csv(tenants), "caps.csv")
+        return _file(exports.caps_csv(tenants, self.sight), "caps.csv")
 
 
 class AllCapsFile(CapsFile):

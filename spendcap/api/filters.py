@@ -52,7 +52,7 @@ def whose(view: Endpoint) -> Tenant | None:
     return Tenant.objects.get(slug=view.caller.tenant) if view.bound else None
 
 
-def entries_for(tenant: Tenant | None, query: RangeFilter) -> QuerySet[Entry]:
+def entries_for(view: Endpoint, tenant: Tenant | None, query: RangeFilter) -> QuerySet[Entry]:
     entries = find_entries(
         tenant,
         since=query.get("since"),
@@ -60,12 +60,12 @@ def entries_for(tenant: Tenant | None, query: RangeFilter) -> QuerySet[Entry]:
         meter=query.get("meter"),
         labels=with_model(query.get("labels", {})),
     )
-    return narrowed(entries, query, kind="kind")
+    return narrowed(view.sight.rows(entries), query, kind="kind")
 
 
-def usage_for(tenant: Tenant | None, query: UsageFilter) -> Iterator[Usage]:
+def usage_for(view: Endpoint, tenant: Tenant | None, query: UsageFilter) -> Iterator[Usage]:
     return usage(
-        entries_for(tenant, query),
+        entries_for(view, tenant, query),
         tenant.calendar if tenant else Calendar(),
         interval=query.get("interval"),
         group_by=groups(query),

@@ -77,7 +77,7 @@ class Entries(Endpoint):
     def get(self, request: Request, tenant: str) -> HttpResponse:
         """List ledger entries, newest first."""
         query = self.query()
-        entries = filters.entries_for(self.tenant(), query)
+        entries = filters.entries_for(self, self.tenant(), query)
         if "claim" in query:  # by its time too, since that is what entries are indexed by
             made_at = Claim.objects.filter(id=query["claim"]).values("created_at")
             entries = entries.filter(claim=query["claim"], at=made_at[:1])
@@ -88,7 +88,9 @@ class Usage(Endpoint):
     @route("read", {200: Page[answers.Usage]}, query=UsageQuery)
     def get(self, request: Request, **path: str) -> HttpResponse:
         """Sum spend, with intervals in the tenant's zone or, over all tenants, in UTC."""
-        return page_of(self, map(self._show, filters.usage_for(filters.whose(self), self.query())))
+        return page_of(
+            self, map(self._show, filters.usage_for(self, filters.whose(self), self.query()))
+        )
 
     def _show(self, each: usage.Usage) -> records.Record:
         return {

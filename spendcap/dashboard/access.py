@@ -32,6 +32,7 @@ from spendcap.errors import (
     UnavailableError,
 )
 from spendcap.models import Tenant
+from spendcap.reports.sight import Sight
 
 View = Callable[..., HttpResponseBase]
 
@@ -144,6 +145,14 @@ def require(request: HttpRequest, action: str) -> None:
 def visible_tenants(request: HttpRequest) -> QuerySet[Tenant]:
     tenants = Tenant.objects.all()
     return tenants if is_staff(request) else tenants.filter(members=request.user.pk)
+
+
+def sight_of(request: HttpRequest, tenant: Tenant | None = None) -> Sight:
+    """For a page about this tenant, or with None about all that the viewer may see."""
+    if is_staff(request):
+        return Sight()
+    ids = [tenant.pk] if tenant else [*visible_tenants(request).values_list("pk", flat=True)]
+    return Sight.of_members(ids)
 
 
 def find_tenant(request: HttpRequest, slug: str) -> Tenant:

@@ -9,7 +9,7 @@ from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard import choices
-from spendcap.dashboard.access import find_tenant, page, show
+from spendcap.dashboard.access import find_tenant, page, show, sight_of
 from spendcap.dashboard.choices import Page, Scope, page_of, slice_of
 from spendcap.errors import InvalidError
 from spendcap.models import Tenant
@@ -60,7 +60,7 @@ def whole(request: HttpRequest, slug: str) -> HttpResponse:
     # `label` belongs to the tenant's page, whose view comes along for the way back.
     key = _label(request.GET.get("by") or request.GET.get("label", ""), "user")
     most_days = choices.MAX_DAYS if key == "model" else MAX_DAYS
-    scope = Scope(request, tenant.calendar, database_now(), most_days)
+    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now(), most_days)
     if key == "model":
         found = page_of(request, _models(tenant, scope, Rollups()), PAGE_SIZE)
     else:
@@ -78,7 +78,7 @@ def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:
     models = rollups.by_model(tenant.pk, {scope.meter, USD, *TOKENS}, scope.window)
     for name, sums in models.items():
         tokens = sum(sums[meter].amount for meter in TOKENS)
-        unpriced = 0 if sums[USD].amount else tokens
+        unpriced = 0 if sums[USD].amount or scope.sight.hides_cost else tokens
         if any(sums[scope.meter]) or unpriced:
             rows.append({"name": name, "spend": sums[scope.meter], "unpriced": unpriced})
     return sorted(rows, key=lambda row: (-row["spend"].amount, row["name"]))

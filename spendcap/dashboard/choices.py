@@ -11,7 +11,7 @@ from django.utils.dateformat import format as format_date
 
 from spendcap.errors import InvalidError
 from spendcap.models.meters import all_meters
-from spendcap.rules.amounts import USD
+from spendcap.reports.sight import Sight
 from spendcap.rules.limits import EARLIEST_YEAR, LATEST_YEAR
 from spendcap.rules.windows import Calendar, Window
 
@@ -37,11 +37,19 @@ class Scope:
     """
 
     def __init__(
-        self, request: HttpRequest, calendar: Calendar, now: datetime, most_days: int = MAX_DAYS
+        self,
+        request: HttpRequest,
+        sight: Sight,
+        calendar: Calendar,
+        now: datetime,
+        most_days: int = MAX_DAYS,
     ) -> None:
         self.calendar, self.now, self.zone = calendar, now, ZoneInfo(calendar.time_zone)
-        self.ranges, self.meters = RANGES, all_meters()
-        self.meter = one_of(request, "meter", self.meters, USD)
+        self.ranges, self.sight, meters = RANGES, sight, all_meters()
+        self.meters = sight.amounts(meters)
+        # A link from somebody who sees cost still opens, on the meter that the tenant pays in.
+        asked = one_of(request, "meter", meters, sight.meter)
+        self.meter = asked if sight.sees(asked) else sight.meter
         self.typed = {name: request.GET.get(name, "").strip() for name in ("from", "to")}
         self.range, self.problem = one_of(request, "range", RANGES, DEFAULT_RANGE), ""
         self.window = window_of(self.range, calendar, now)

@@ -14,6 +14,7 @@ from django.utils.dateformat import format as format_date
 from spendcap.dashboard import forecast
 from spendcap.dashboard.figures import PERIOD_WORDS
 from spendcap.models import Entry, Tenant
+from spendcap.reports.sight import Sight
 from spendcap.reports.standing import NEAR, Standing, share
 from spendcap.rules.caps import Line
 from spendcap.rules.windows import LIFETIME
@@ -113,13 +114,13 @@ class Gauge:
 
 
 def gauges_of(
-    tenant_ids: Collection[int], now: datetime, *, values: int = 1
+    tenant_ids: Collection[int], now: datetime, sight: Sight, *, values: int = 1
 ) -> dict[Tenant, list[list[Gauge]]]:
     """For each tenant and cap in force, the gauges of its fullest `per` values."""
     first = Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1]
     chosen = Tenant.objects.filter(pk__in=tenant_ids).select_related("plan")
     tenants = list(chosen.annotate(first_spend=Subquery(first)))
-    lines = Standing(tenant_ids, now).lines(tenants, values=values)
+    lines = Standing(tenant_ids, now, sight).lines(tenants, values=values)
 
     def gauge(tenant: Any, line: Line) -> Gauge:
         others = chain.from_iterable(lines[tenant.pk])

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from django.db.models.functions import Left
 from django.http import HttpRequest, HttpResponse
 
-from spendcap.dashboard.access import find_tenant, is_staff, page, show, visible_tenants
+from spendcap.dashboard.access import find_tenant, is_staff, page, show, sight_of, visible_tenants
 from spendcap.dashboard.choices import one_of, page_of
 from spendcap.dashboard.outcomes import with_failures
 from spendcap.errors import NotFoundError
@@ -35,6 +35,7 @@ def job_list(request: HttpRequest, slug: str | None = None) -> HttpResponse:
         jobs = jobs.filter(state=state)
     context = {
         "tenant": tenant,
+        "sight": sight_of(request, tenant),
         "states": get_args(State),
         "state": state,
         "page": page_of(request, jobs, PAGE_SIZE),
@@ -49,9 +50,12 @@ def job_page(request: HttpRequest, slug: str, job_id: UUID) -> HttpResponse:
     if job is None:
         raise NotFoundError(f"there is no job {job_id}")
     results = job.results.defer("text").annotate(excerpt=Left("text", TEXT_SHOWN + 1))
+    sight = sight_of(request, tenant)
     context = {
         "tenant": tenant,
+        "sight": sight,
         "job": job,
+        "detail": sight.detail(job.stop_reason, job.detail),
         "page": page_of(request, results, PAGE_SIZE),
         "text_shown": TEXT_SHOWN,
     }

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
-from spendcap.dashboard.access import find_tenant, page, show
+from spendcap.dashboard.access import find_tenant, page, show, sight_of
 from spendcap.dashboard.choices import Scope, page_of
 from spendcap.errors import InvalidError
 from spendcap.models import Tenant
@@ -60,15 +60,16 @@ LISTS: dict[str, tuple[str, Callable[[Tenant, Window], QuerySet[Any]]]] = {
 @page
 def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
-    scope = Scope(request, tenant.calendar, database_now())
+    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
     title, find = LISTS[name]
     context = {
         "tenant": tenant,
         "scope": scope,
+        "sight": scope.sight,
         "name": name,
         "title": title,
         "table": f"spendcap/dashboard/tables/{name}.html",
-        "page": page_of(request, find(tenant, scope.window), PAGE_SIZE),
+        "page": page_of(request, scope.sight.rows(find(tenant, scope.window)), PAGE_SIZE),
     }
     return show(request, "records", context, zone=scope.zone)
 
@@ -77,10 +78,11 @@ def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
 def download(request: HttpRequest, slug: str, name: str) -> StreamingHttpResponse:
     """Every meter, over the chosen dates."""
     tenant = find_tenant(request, slug)
-    scope = Scope(request, tenant.calendar, database_now())
+    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
     if scope.problem:
         raise InvalidError(scope.problem)
     entries = find_entries(tenant, since=scope.window.start, until=scope.window.end)
+    entries = scope.sight.rows(entries)
     if name == "usage":
         sums = usage(entries, tenant.calendar, interval="day", group_by=["model"])
         chunks = exports.usage_csv(sums, ["model"])

@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
 from spendcap.dashboard import charts
-from spendcap.dashboard.access import admin_url, is_staff, page, show, visible_tenants
+from spendcap.dashboard.access import admin_url, is_staff, page, show, sight_of, visible_tenants
 from spendcap.dashboard.choices import Scope, one_of, page_of
 from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of, tightest
 from spendcap.dashboard.ranking import FILTERS, SORTS, Ranking
@@ -25,7 +25,7 @@ WATCHED = 4
 @page
 @without_jit()
 def overview(request: HttpRequest) -> HttpResponse:
-    scope, staff = Scope(request, Calendar(), database_now()), is_staff(request)
+    scope, staff = Scope(request, sight_of(request), Calendar(), database_now()), is_staff(request)
     chosen, sort = one_of(request, "filter", FILTERS, ""), one_of(request, "sort", SORTS, "-spend")
     own = None if staff else list(visible_tenants(request).values_list("pk", flat=True))
     if own == []:
@@ -41,7 +41,7 @@ def overview(request: HttpRequest) -> HttpResponse:
     totals = [reduce(Spend.plus, part) for part in zip(*map(series.get, everyone), strict=True)]
     rows: dict[int, dict[str, Any]] = {
         tenant.pk: _row(tenant, [fullest for [fullest] in caps])
-        for tenant, caps in gauges_of([*listed.rows, *watched], scope.now).items()
+        for tenant, caps in gauges_of([*listed.rows, *watched], scope.now, scope.sight).items()
     }
     so_far = sum(edge <= scope.now for edge in edges) or None
     for tenant_id in rows.keys() & listed.rows:

@@ -29,7 +29,7 @@ class Ranking:
     def __init__(self, tenant_ids: list[int] | None, scope: Scope, rollups: Rollups) -> None:
         self._tenant_ids, self._scope, self._rollups = tenant_ids, scope, rollups
         self._tenants = of_tenants(Tenant.objects.order_by("pk"), "pk", tenant_ids)
-        self._standing = Standing(tenant_ids, scope.now)
+        self._standing = Standing(tenant_ids, scope.now, scope.sight)
         self.archived = set(self._tenants.filter(archived=True).values_list("pk", flat=True))
         self._shares = self._standing.shares(near_only=True)
         pressed = self._shares.keys() - self.archived

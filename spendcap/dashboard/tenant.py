@@ -9,7 +9,7 @@ from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard import breakdown, charts
-from spendcap.dashboard.access import admin_url, find_tenant, may, page, show
+from spendcap.dashboard.access import admin_url, find_tenant, may, page, show, sight_of
 from spendcap.dashboard.choices import Scope, edges, slice_of
 from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of
 from spendcap.dashboard.jobs import newest_jobs
@@ -28,13 +28,14 @@ _INTERVALS = {"day": "hour", "week": "day", "month": "day", "lifetime": "day"}
 @page
 def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
     tenant, rollups = find_tenant(request, slug), Rollups()
-    scope = Scope(request, tenant.calendar, database_now())
-    caps = gauges_of([tenant.pk], scope.now, values=PER_VALUES).get(tenant, [])
+    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
+    caps = gauges_of([tenant.pk], scope.now, scope.sight, values=PER_VALUES).get(tenant, [])
     times = scope.edges()
     sums = rollups.series([tenant.pk], scope.meter, times)[tenant.pk]
     context = {
         "tenant": tenant,
         "scope": scope,
+        "sight": scope.sight,
         "caps": [{"gauge": first, "others": others} for first, *others in caps],
         "outlook": _outlook(request, tenant, scope, [each[0] for each in caps], rollups),
         "total": reduce(Spend.plus, sums),
@@ -53,7 +54,9 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
 
 
 def _records(tenant: Tenant, scope: Scope) -> dict[str, Any]:
-    lists = {name: find(tenant, scope.window) for name, (_, find) in LISTS.items()}
+    lists = {
+        name: scope.sight.rows(find(tenant, scope.window)) for name, (_, find) in LISTS.items()
+    }
     lists["jobs"] = newest_jobs().filter(tenant=tenant)
     refused = lists["refusals"].filter(shadow=False).aggregate(sum=Sum("count", default=0))
     return {

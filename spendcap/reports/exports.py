@@ -7,12 +7,14 @@ from io import StringIO
 from itertools import chain, islice
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import FilteredRelation, Q, QuerySet
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from spendcap.models import Entry, Tenant
+from spendcap.models.meters import all_meters
 from spendcap.reports.records import amount, moment
+from spendcap.reports.sight import EVERYTHING, Sight
 from spendcap.reports.streaming import Download, long_download, stream
 from spendcap.reports.usage import Usage
 from spendcap.rules.cap_files import ALL_COLUMNS, CAP_COLUMNS
@@ -24,11 +26,16 @@ _ROWS_PER_CHUNK = 500
 _ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimated", "priced_as")
 
 
-def caps_csv(tenants: QuerySet[Tenant]) -> Iterator[str]:
+def caps_csv(tenants: QuerySet[Tenant], sight: Sight = EVERYTHING) -> Iterator[str]:
     """A row for each of the tenants' own caps, and one for a tenant that has none."""
-    rows = tenants.order_by("slug", "caps__name").values_list(
-        *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
-        *(f"caps__{column}" for column in CAP_COLUMNS),
+    seen = FilteredRelation("caps", condition=Q(caps__meter__in=[*sight.amounts(all_meters())]))
+    rows = (
+        tenants.alias(cap=seen)
+        .order_by("slug", "cap__name")
+        .values_list(
+            *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
+            *(f"cap__{column}" for column in CAP_COLUMNS),
+        )
     )
     return _csv(list(ALL_COLUMNS), (_cap_row(*row) for row in stream(rows)))
 

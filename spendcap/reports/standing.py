@@ -24,6 +24,7 @@ from django.db.models.functions import Cast, Coalesce, Least, RowNumber
 from spendcap import models
 from spendcap.models.caps import replaced_by_own
 from spendcap.reports.budget import by_tenant, line_of, top_ups_at
+from spendcap.reports.sight import EVERYTHING, Sight
 from spendcap.reports.sums import Sums
 from spendcap.reports.unbuilt import find_unbuilt, of_tenants, recently_changed, sum_unbuilt
 from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force
@@ -56,11 +57,14 @@ class Standing:
     no counter, and is summed from entries.
     """
 
-    def __init__(self, tenant_ids: Collection[int] | None, now: datetime) -> None:
-        self._tenant_ids, self._now = tenant_ids, now
+    def __init__(
+        self, tenant_ids: Collection[int] | None, now: datetime, sight: Sight = EVERYTHING
+    ) -> None:
+        self._tenant_ids, self._now, self._sight = tenant_ids, now, sight
         self._top_ups = top_ups_at(now)
         only = recently_changed() if tenant_ids is None else None
-        self._unbuilt = find_unbuilt(tenant_ids, now, only)
+        unbuilt = find_unbuilt(tenant_ids, now, only)
+        self._unbuilt = [each for each in unbuilt if sight.sees(each.cap.meter)]
         self._summed = sum_unbuilt([each for each in self._unbuilt if each.active])
 
     def shares(self, *, near_only: bool) -> dict[int, float]:
@@ -106,6 +110,7 @@ class Standing:
                     top_ups[tenant.pk],
                 )[:values]
                 for cap in in_force(caps[tenant.pk, None] + caps[None, tenant.plan_id])
+                if self._sight.sees(cap.meter)
             ]
             for tenant in tenants
         }
@@ -128,6 +133,7 @@ class Standing:
         current = models.Counter.objects.filter(
             tally__cap__isnull=False, tally__window_end__gt=self._now
         )
+        current = self._sight.rows(current, "tally__cap__meter")
         counters = of_tenants(current, "tally__tenant", tenant_ids)
         return counters.alias(
             used=F("spent") + F("held"),

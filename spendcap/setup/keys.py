@@ -32,6 +32,7 @@ class Caller(NamedTuple):
     role: Role
     tenant: str | None
     permit: Permit | None = None  # a `call` key's
+    hides_cost: bool = False  # `reports.sight` has the rule
 
     @property
     def bound(self) -> bool:

@@ -10,6 +10,7 @@ from spendcap.dashboard import figures
 from spendcap.dashboard.address import view_of
 from spendcap.dashboard.outcomes import outcome
 from spendcap.models import Entry
+from spendcap.reports.sight import Sight
 from spendcap.rules.amounts import BYTES, USD, Units
 from spendcap.rules.claims import TOKENS
 
@@ -35,8 +36,9 @@ def quantity(units: int, meter: str) -> str:
 
 
 @register.filter
-def quantities(units: Units | None) -> str:
-    parts = ([quantity(each, meter)] for meter, each in figures.dollars_first(units))
+def quantities(units: Units | None, sight: Sight) -> str:
+    seen = figures.dollars_first(sight.amounts(units or {}))
+    parts = ([quantity(each, meter)] for meter, each in seen)
     return format_html_join(" · ", "{}", parts)
 
 

@@ -1,0 +1,116 @@
+"""Who may see cost, and what is left for those who may not.
+
+Under a tariff without `show_cost`, `usd` is the operator's secret. It is kept from the tenant's
+members, from `read` and `call` keys that are bound to it, and from its alert destinations.
+A `spend` key is the operator's own program, which states costs, and so sees them.
+"""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from django.db.models import Model, QuerySet
+
+from spendcap.errors import BudgetExceededError, NotFoundError, SpendcapError
+from spendcap.models import Adjustment, Alert, Destination, Refusal
+from spendcap.models.meters import all_meters
+from spendcap.rules.amounts import USD
+
+M = TypeVar("M", bound=Model)
+T = TypeVar("T")
+
+NO_FIGURES = "the operator's limit has too little left"
+_FIGURES = ("cap", "spent", "held", "remaining", "topped_up", "requested", "balance", "overdraft")
+# Their keys are users' own words, of which "usd" or "meter" may be one.
+_FREE_TEXT = frozenset({"labels", "match", "group", "overrides", "answers"})
+_names_cost = re.compile(rf"\b{USD}\b").search
+
+
+def hiding_tenants(tenant_ids: Collection[int]) -> dict[int, str]:
+    """Those of these tenants whose tariff hides cost, each with the meter that it pays in."""
+    return {}  # there are no tariffs yet
+
+
+class Sight(NamedTuple):
+    """What one viewer is shown. Without `hides_cost`, each method gives back what it gets."""
+
+    hides_cost: bool = False
+    meter: str = USD  # the one that a page opens with
+
+    @classmethod
+    def of_members(cls, tenant_ids: Collection[int]) -> "Sight":
+        """For a page about these tenants. It sums over them, so one secret hides cost for all."""
+        meters = [*hiding_tenants(tenant_ids).values()]
+        return cls(True, meters[0]) if meters else cls()
+
+    def sees(self, meter: str) -> bool:
+        return not (self.hides_cost and meter == USD)
+
+    def amounts(self, by_meter: Mapping[str, T]) -> dict[str, T]:
+        return {meter: each for meter, each in by_meter.items() if self.sees(meter)}
+
+    def rows(self, rows: QuerySet[M], meter: str = "") -> QuerySet[M]:
+        """Without those that are about cost alone. A refusal stays, and loses its figures.
+
+        `meter` is the way to their meter, if they have no such column themselves.
+        """
+        if not self.hides_cost or rows.model is Refusal:
+            return rows
+        if rows.model is Adjustment:
+            return rows.filter(amounts__has_any_keys=[*filter(self.sees, all_meters())])
+        has_meter = meter or any(field.name == "meter" for field in rows.model._meta.fields)
+        return rows.exclude(**{meter or "meter": USD}) if has_meter else rows
+
+    def detail(self, code: str | None, detail: T) -> T | str:
+        """A refusal's sentence, which quotes the figures of the cap and names its meter."""
+        secret = code == BudgetExceededError.code and _names_cost(str(detail))
+        return NO_FIGURES if self.hides_cost and secret else detail
+
+    def error(self, error: SpendcapError) -> SpendcapError:
+        if not isinstance(error, BudgetExceededError) or self.sees(error.limit):
+            return error
+        line = error.line and _blanked(error.line)
+        return BudgetExceededError(NO_FIGURES, limit=USD, line=line, retry_after=error.retry_after)
+
+    def answer(self, body: Any) -> Any:
+        """Any JSON answer. Cost is left out, not null, so that released clients can read it."""
+        if not self.hides_cost:
+            return body
+        if _is_cost(body):
+            raise NotFoundError("this key is not shown it")
+        return self._without_cost(body)
+
+    def _without_cost(self, part: Any) -> Any:
+        if isinstance(part, list):
+            return [self._without_cost(each) for each in part if not _is_cost(each)]
+        if not isinstance(part, dict):
+            return part
+        if part.get("meter") == USD:  # a refusal, since anything else is gone by now
+            part = _blanked(part)
+        kept = {
+            name: each if name in _FREE_TEXT else self._without_cost(each)
+            for name, each in part.items()
+            if name != USD and (name in _FREE_TEXT or not _is_cost(each))
+        }
+        if "detail" in kept:  # of a refusal, or of a job that one stopped
+            kept["detail"] = self.detail(part.get("code", part.get("stop_reason")), kept["detail"])
+        return kept
+
+
+EVERYTHING = Sight()
+
+
+def may_tell(destination: Destination, alert: Alert) -> bool:
+    """A destination with no tenant is the operator's own."""
+    if destination.tenant_id is None or alert.meter != USD:
+        return True
+    return not hiding_tenants([destination.tenant_id])
+
+
+def _is_cost(part: Any) -> bool:
+    """A record of the meter `usd`, but for a refusal, which has a `code`."""
+    return isinstance(part, dict) and part.get("meter") == USD and "code" not in part
+
+
+def _blanked(refusal: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: None if name in _FIGURES else value for name, value in refusal.items()}
