@@ -6,16 +6,26 @@ from uuid import UUID
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest
+from django.utils.html import format_html_join
 
 from spendcap.admin import display
 from spendcap.admin.files import EntryFilesAdmin
 from spendcap.admin.lists import LabelFilter, LongListAdmin, MeterFilter, TenantFilter, TypedFilter
 from spendcap.errors import InvalidError
 from spendcap.models import Claim, Counter, Entry
+from spendcap.rules.amounts import USD
+from spendcap.rules.details import kinds
 from spendcap.rules.windows import LIFETIME
+from spendcap.rules.workings import workings
 
 # No index orders all tenants' claims by time, since every claim would pay for it.
 MOST_CLAIMS_TO_SORT = 50_000
+
+_SOURCES: dict[str | None, str] = {
+    "stated": "what the caller or the provider stated",
+    "admin": "an admin's price",
+    "list": "the price list",
+}
 
 
 class ClaimIdFilter(TypedFilter):
@@ -27,6 +37,15 @@ class ClaimIdFilter(TypedFilter):
             return rows.filter(pk=UUID(text))
         except ValueError:
             raise InvalidError("this is not a claim's id") from None
+
+
+class RequestIdFilter(TypedFilter):
+    title = "request id"
+    parameter_name = "request_id"
+    example = "the provider's id for the call"
+
+    def narrow(self, rows: QuerySet[Claim], text: str) -> QuerySet[Claim]:
+        return rows.filter(request_id=text)
 
 
 class ClaimTenantFilter(TenantFilter):
@@ -43,9 +62,12 @@ class ClaimTenantFilter(TenantFilter):
 @admin.register(Claim)
 class ClaimAdmin(LongListAdmin):
     list_display = ["created", "tenant", "status", "was_granted", "was_settled", "its_labels"]
-    view_fields = ["id", *list_display, "overrun", "expires", "on_expiry", "idempotency_key"]
+    view_fields = [
+        *("id", *list_display, "overrun", "expires", "on_expiry", "idempotency_key"),
+        *("provider", "its_model", "request_id", "priced_by", "price_context", "counts"),
+    ]
     list_filter = [
-        *(ClaimTenantFilter, ClaimIdFilter, LabelFilter),
+        *(ClaimTenantFilter, ClaimIdFilter, RequestIdFilter, LabelFilter),
         *("state", "created_at", "estimated", "overran"),
     ]
     list_select_related = ["tenant"]
@@ -57,6 +79,20 @@ class ClaimAdmin(LongListAdmin):
     was_settled = display.column("settled", lambda row: display.quantities(row.as_rule().settled))
     overrun = display.column("overrun", lambda row: display.quantities(row.as_rule().overrun))
     its_labels = display.labels_column()
+    its_model = display.column("model", lambda row: workings(row.as_rule()).model)
+    priced_by = display.column("priced by", lambda row: _SOURCES.get(row.as_rule().priced_by, ""))
+    price_context = display.column(
+        "price context", lambda row: display.labels(row.as_rule().usage.price_context)
+    )
+
+    @admin.display(description="counts and rates")
+    def counts(self, row: Claim) -> str:
+        claim = workings(row.as_rule())
+        lines = {name: f"{count:,} {name}" for name, count in claim.counts.items()}
+        for name, rate in claim.rates.items():
+            per = f"{display.amount(rate, USD)} per {kinds()[name].per:,}"
+            lines[name] = f"{lines.get(name, name)} at {per}"
+        return format_html_join("", "<div>{}</div>", ([line] for line in lines.values()))
 
     @admin.display(description="state")
     def status(self, claim: Claim) -> str:
@@ -72,7 +108,7 @@ class ClaimAdmin(LongListAdmin):
 @admin.register(Entry)
 class EntryAdmin(EntryFilesAdmin, LongListAdmin):
     list_display = ["counts_at", "tenant", "its_kind", "meter", "change", "its_labels"]
-    view_fields = [*list_display, "priced_as", "claim", "adjustment", "booked"]
+    view_fields = [*list_display, "priced_as", "provider", "claim", "adjustment", "booked"]
     list_filter = [TenantFilter, LabelFilter, MeterFilter, "kind", "at", "estimated"]
     list_select_related = ["tenant"]
     ordering = ["-at"]

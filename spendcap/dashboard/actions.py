@@ -18,6 +18,7 @@ from spendcap.dashboard.address import UNSAVED, view_of
 from spendcap.dashboard.figures import natural
 from spendcap.dashboard.gauges import Gauge
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
+from spendcap.ledger.prices import with_model
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports import records
@@ -26,7 +27,6 @@ from spendcap.rules.amounts import USD
 from spendcap.rules.caps import Cap
 from spendcap.rules.human_input import read_number, write_number
 from spendcap.rules.limits import MAX_LABEL_LENGTH
-from spendcap.rules.operations import with_model
 from spendcap.setup.edits import edit_cap_amount, edit_tenant
 
 

@@ -10,6 +10,7 @@ from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger.building import building
 from spendcap.ledger.counters import load_values
 from spendcap.ledger.locked import LockedLedger, load_one, write
+from spendcap.ledger.prices import with_model
 from spendcap.models import Adjustment, TopUp
 from spendcap.models.meters import decimals
 from spendcap.reports import records
@@ -18,7 +19,6 @@ from spendcap.rules.bodies import AdjustmentBody, TopUpBody
 from spendcap.rules.caps import Cap, Line
 from spendcap.rules.fields import check
 from spendcap.rules.limits import MAX_UNITS
-from spendcap.rules.operations import with_model
 
 
 @building

@@ -28,6 +28,7 @@ from spendcap.metering.stored import stored_thing
 from spendcap.metering.usage import STANDARD, Usage
 
 DEFAULT_OUTPUT_TOKENS = 4096
+_STORED_FIELDS = ("conversation", "prompt", "previous_response_id", "thread")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +94,7 @@ def _check_free(method: str, path: str, body: bytes, options: Options) -> None:
         raise NotFoundError("the gateway has no such route")
     if options.strict:  # Even a count would tell of another tenant's things.
         fields = content.read_object(body)
-        named = {"conversation", "previous_response_id", "thread"} & fields.keys()
+        named = [name for name in _STORED_FIELDS if fields.get(name)]
         if stored := stored_thing(fields) or next((f"`{name}`" for name in named), None):
             raise UnmeteredError(f"names {stored}, which is stored at the provider")
 

@@ -51,16 +51,16 @@ def hold(request: Format, needs: Needs, tokens: Counter[str], *, lenient: bool) 
         if not name.endswith("_tokens"):
             if not (lenient and name in _FEES and f"{name}_kcount" not in listing.rates):
                 counts[name] = count
-        elif count and name.replace("_tokens", "_mtok") in listing.rates:
+        elif count and listing.may_cost_more(name):
             counts[name] = plain if strict and needs.open_ended else min(count, plain)
             plain -= counts[name]
-    if (kind := needs.output_detail) and kind.replace("_tokens", "_mtok") in listing.rates:
+    if (kind := needs.output_detail) and listing.may_cost_more(kind):
         counts[kind] = tokens["output_tokens"]
     # OpenAI's newer models write to the cache unasked, and charge for it.
     unasked = strict and request.maker == "openai" and "cache_write_mtok" in listing.rates
-    if needs.cache_seconds or unasked:
+    if (needs.cache_seconds or unasked) and "cache_write_mtok" not in listing.cheaper:
         counts["cache_write_tokens"] = plain
-        if needs.cache_seconds > 300 and "cache_write_1h_mtok" in listing.rates:
+        if needs.cache_seconds > 300 and listing.may_cost_more("cache_write_1h_tokens"):
             counts["cache_write_1h_tokens"] = plain
     context = {
         name: value

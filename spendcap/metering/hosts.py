@@ -13,6 +13,10 @@ from genai_prices.types import ModelInfo
 from spendcap.metering import Json, as_object
 
 _OLLAMA_PORT = 11434
+# Bedrock's hosts for OpenAI's formats and for FIPS, which the list does not know.
+_BEDROCK = re.compile(
+    r"https://bedrock-(mantle|runtime-fips)\.[a-z0-9-]+\.(api\.aws|amazonaws\.com)/"
+)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Host:
     @property
     def states_cost(self) -> bool:
         """Its replies say what the call cost, tools included, so the list need not know them."""
-        return self.name in ("openrouter", "perplexity")
+        return self.name in ("openrouter", "perplexity", "x-ai")
 
     @property
     def reads_only_max_tokens(self) -> bool:
@@ -40,11 +44,18 @@ class Listing:
     listed: bool = False
     context_window: int | None = None
     rates: frozenset[str] = frozenset()  # such as "web_searches_kcount"
+    cheaper: frozenset[str] = frozenset()  # those that are under the rate for plain tokens
     variants: frozenset[tuple[str, object]] = frozenset()  # such as ("service_tier", "flex")
+
+    def may_cost_more(self, kind: str) -> bool:
+        """Than plain tokens. An unlisted model has an admin's price, which may have any rate."""
+        return not self.listed or kind.replace("_tokens", "_mtok") in self.rates - self.cheaper
 
 
 @lru_cache(maxsize=1024)
 def listed_host(url: str) -> str | None:
+    if _BEDROCK.match(url):
+        return "aws"
     known = get_snapshot().providers
     return next((each.id for each in known if re.match(each.api_pattern, url)), None)
 
@@ -70,11 +81,17 @@ def listing(model: str, provider: str | None) -> Listing:
         found: ModelInfo = get_snapshot().find_provider_model(model, None, provider, None)[1]
     except LookupError:
         return Listing()
-    rates = vars(found.get_prices(datetime.now(UTC)))
+    prices = vars(found.get_prices(datetime.now(UTC)))
+    rates = {name: getattr(rate, "base", rate) for name, rate in prices.items() if rate is not None}
     return Listing(
         listed=True,
         context_window=found.context_window,
-        rates=frozenset(name for name, rate in rates.items() if rate is not None),
+        rates=frozenset(rates),
+        cheaper=frozenset(
+            name
+            for name, rate in rates.items()
+            if rate < rates.get("output_mtok" if "output" in name else "input_mtok", 0)
+        ),
         variants=frozenset(
             each for variant in found.price_variants or () for each in variant.when.items()
         ),

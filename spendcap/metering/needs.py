@@ -2,6 +2,7 @@
 
 import binascii
 import io
+import re
 import wave
 from collections import Counter
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ RAW_AUDIO_BYTES_PER_SECOND = 16_000  # 16 bits at 8 kHz
 VIDEO_BYTES_PER_SECOND = 20_000
 VIDEO_TOKENS_PER_SECOND = 300
 _WAV_HEADER_CHARACTERS = 4096
+_LABEL = re.compile(r"data:([^;,]{1,100})")
 
 
 @dataclass
@@ -47,6 +49,10 @@ class Needs:
 
     def image(self, source: Any) -> None:
         """`source` is base64, a data URL, or anything that points elsewhere. So too below."""
+        label = _LABEL.match(as_text(source))
+        if label and label[1].lower().startswith(("audio/", "video/", "application/pdf")):
+            self.media(source, label[1].lower())  # Some hosts take any file where an image belongs.
+            return
         self.encoded += len(_inline(source))
         self.attached += self.image_tokens
         self.details["input_image_tokens"] += self.image_tokens

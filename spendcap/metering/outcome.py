@@ -15,6 +15,9 @@ from spendcap.rules.fields import check
 
 log = logging.getLogger("spendcap.metering")
 
+_TOKENS = ("input_tokens", "output_tokens")
+_MOST_TOKENS = 10**12
+
 
 @dataclass(frozen=True, kw_only=True)
 class Held:
@@ -43,14 +46,10 @@ def settles(
     except (ValueError, TypeError, ArithmeticError) as error:
         log.warning("Booking a call as held, as its usage is unusable: %s", error)
         bodies = [{} for _ in range(held.claims)]
-    name = "request_id" in SettleBody.__annotations__ and (reply.reading.id or reply.request_id)
+    name = reply.reading.id or reply.request_id
     if isinstance(name, str) and name.isprintable() and 0 < len(name) <= limits.MAX_LABEL_LENGTH:
         bodies = [None if body is None else {**body, "request_id": name} for body in bodies]
     return bodies
-
-
-_TOKENS = ("input_tokens", "output_tokens")
-_MOST_TOKENS = 10**12
 
 
 def _bodies(

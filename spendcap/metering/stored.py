@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from spendcap.metering import Json
+from spendcap.metering import Json, as_objects, as_text
 
 # Without their underscores and in lower case, as Google reads both spellings.
 _NAMES = re.compile(
@@ -19,10 +19,34 @@ _OPAQUE = re.compile(
     r"parameters(jsonschema)?|(input|output|json|response|responsejson)?schema|args|input|json"
     r"|response|metadata|labels|inputexamples"
 )
+_BUCKET = re.compile(r"\s*(gs|s3)://", re.IGNORECASE)
+# Of an item that has an `id`, what shows that the provider reads it from the request.
+_CONTENTS = ("content", "arguments", "input", "output", "call_id")
+_CONTENTS_BY_TYPE = {
+    "item_reference": (),
+    "reasoning": ("encrypted_content",),
+    "compaction": ("encrypted_content",),
+    "image_generation_call": (),
+    "file_search_call": (),
+    "web_search_call": (),
+    "code_interpreter_call": (),
+}
+
+
+def item_type(item: Json) -> str:
+    """Of an item in a response's `input`, where two of the types go without saying."""
+    return as_text(item.get("type")) or ("message" if item.get("role") else "item_reference")
+
+
+def is_stored_item(item: Json) -> bool:
+    contents = _CONTENTS_BY_TYPE.get(item_type(item), _CONTENTS)
+    return bool(item.get("id")) and not any(item.get(name) for name in contents)
 
 
 def stored_thing(body: Json) -> str | None:
     """Words for the first such thing, if there is one."""
+    if any(map(is_stored_item, as_objects(body.get("input")))):
+        return "an item by its `id`"
     waiting: list[Any] = [body]
     while waiting:
         value = waiting.pop()
@@ -34,7 +58,7 @@ def stored_thing(body: Json) -> str | None:
                 if inner and _NAMES.fullmatch(plain):
                     return f"`{name}`"
                 if isinstance(inner, str):
-                    if _ADDRESSES.fullmatch(plain) and _is_private(plain, inner):
+                    if _is_private(plain, inner):
                         return f"the address in `{name}`"
                 elif not _OPAQUE.fullmatch(plain) or (value is body and name == "input"):
                     waiting.append(inner)
@@ -42,6 +66,10 @@ def stored_thing(body: Json) -> str | None:
 
 
 def _is_private(name: str, address: str) -> bool:
-    if not address or (name == "filedata" and ":" not in address[:16]):  # bare base64
+    if name == "data":  # Mostly base64, but Google also takes an address for a recording.
+        return bool(_BUCKET.match(address) or _GOOGLES.match(address))
+    if not (address and _ADDRESSES.fullmatch(name)):
+        return False
+    if name == "filedata" and ":" not in address[:16]:  # bare base64
         return False
     return not _PUBLIC.match(address) or bool(_GOOGLES.match(address))

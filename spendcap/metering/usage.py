@@ -9,7 +9,6 @@ from typing import Any
 from genai_prices.data_snapshot import get_snapshot
 
 from spendcap.metering import Json
-from spendcap.rules.bodies import SettleBody
 
 _METERS = ("input_tokens", "output_tokens")
 _CACHE = ("cache_read_tokens", "cache_write_tokens")
@@ -46,11 +45,7 @@ class Usage:
             "price_context": self.context,
             "estimated": self.estimated,
         }
-        return {
-            name: value
-            for name, value in fields.items()
-            if value and name in SettleBody.__annotations__
-        }
+        return {name: value for name, value in fields.items() if value}
 
 
 def extract(usage: Json, provider: str, flavor: str) -> Counter[str]:

@@ -13,7 +13,6 @@ from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
 from spendcap.rules.human_input import read_labels, read_number, read_percentages
-from spendcap.rules.operations import with_model
 from spendcap.rules.sheets import SKIPPED, Row, place, read_sheet, word
 from spendcap.rules.windows import PERIODS, time_zones
 
@@ -184,8 +183,6 @@ def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str
     check(CapBody, fields)
     if "per" in fields:
         fields["per"] = fields["per"] or ""
-    if "match" in fields:
-        fields["match"] = with_model(fields["match"], field="match")
     return fields
 
 

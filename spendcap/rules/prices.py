@@ -165,7 +165,7 @@ def listed_price(model: str, provider: str | None, moment: datetime) -> Price | 
 
 @lru_cache(maxsize=4096)
 def _listed_price(model: str, provider: str | None, minute: int) -> Price | None:
-    found = _find_with_host(model, provider)
+    found = _find_with_host(model, provider) or _routed(model, provider)
     if found is None:
         return None
     host, listed = found
@@ -189,6 +189,14 @@ def _listed_price(model: str, provider: str | None, minute: int) -> Price | None
         if is_maker and (variant.constraint is None or variant.constraint.active(moment))
     ]
     return Price(listed.id.lower(), rates.write(table, variants))
+
+
+def _routed(model: str, provider: str | None) -> "tuple[Provider, ModelInfo] | None":
+    """OpenRouter takes more names than the list has: with a `:variant`, or as a maker spells it."""
+    if provider != "openrouter" or model.endswith(":free"):
+        return None
+    name = model.partition(":")[0]
+    return _find_with_host(name, provider) or _find_with_host(name.partition("/")[2], None)
 
 
 def _table(prices: "ModelPrice") -> dict[str, Steps]:

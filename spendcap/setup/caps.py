@@ -11,6 +11,7 @@ from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger import stale_counters, tallies
 from spendcap.ledger.building import building
 from spendcap.ledger.counters import MOST_FOR_PLATFORM
+from spendcap.ledger.prices import with_model
 from spendcap.models import Cap
 from spendcap.models.functions import database_now
 from spendcap.models.meters import decimals
@@ -19,7 +20,6 @@ from spendcap.rules.amounts import decimals_of, to_units
 from spendcap.rules.bodies import CapBody
 from spendcap.rules.fields import CapName, check
 from spendcap.rules.limits import MAX_CAPS
-from spendcap.rules.operations import with_model
 from spendcap.rules.windows import Calendar
 from spendcap.setup.plans import find_plan
 

@@ -21,6 +21,7 @@ from spendcap.db.sql import written_fields
 from spendcap.errors import TooLargeError, UnavailableError
 from spendcap.ledger import stale_counters
 from spendcap.ledger.building import building
+from spendcap.ledger.prices import price_list
 from spendcap.models import AuditEvent, Cap, Plan, Tenant
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
@@ -28,6 +29,7 @@ from spendcap.reports.changes import Change
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.cap_files import Errors, Stated, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
+from spendcap.rules.operations import with_model
 
 M = TypeVar("M", bound=Model)
 
@@ -41,6 +43,7 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     """Create and change what the file states, delete nothing, and say what changed."""
     plans = list(Plan.objects.values_list("slug", flat=True))
     stated = read_cap_file(data, all_meters(), plans)
+    _name_models(stated)
     existing = set(Tenant.objects.values_list("slug", flat=True))
     errors = Errors()
     errors.look_alikes("tenant", stated, existing)
@@ -61,6 +64,15 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     except IntegrityError as error:
         raise _created_meanwhile() from error
     return draft.changes
+
+
+def _name_models(stated: dict[str, Stated]) -> None:
+    """A cap matches a model by the label that claims have for it."""
+    names = price_list().name
+    for tenant in stated.values():
+        for cap in tenant.caps.values():
+            if "match" in cap.fields:
+                cap.fields["match"] = with_model(cap.fields["match"], field="match", names=names)
 
 
 def _created_meanwhile() -> UnavailableError:

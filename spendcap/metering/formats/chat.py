@@ -9,6 +9,7 @@ from spendcap.metering.needs import Needs
 from spendcap.metering.usage import price_context
 
 _ALWAYS_SEARCHES = re.compile(r"-search-(preview|api)")
+_BILLED_TOOLS = re.compile(r"search|code_(execution|interpreter)|image_generation|advisor")
 
 
 class Chat(OpenAI):
@@ -34,27 +35,29 @@ class Chat(OpenAI):
             for part in as_objects(message.get("content")):
                 _survey_part(part, needs)
         for tool in as_objects(body.get("tools")):
-            if tool.get("type", "function") not in ("function", "custom"):
-                self._survey_hosted(f"the {tool['type']} tool", needs)
+            kind = tool.get("type") or ("function" if "function" in tool else ", ".join(tool))
+            if kind not in ("function", "custom"):
+                self._survey_hosted(f"the {kind} tool", needs)
         if body.get("plugins") or body.get("search_parameters") or ":online" in (self.model or ""):
             self._survey_hosted("the host's search or plugins", needs)
-        if body.get("web_search_options") is not None or _ALWAYS_SEARCHES.search(self.model or ""):
+        if _ALWAYS_SEARCHES.search(self.model or ""):
             needs.lookup(1, fee="web_searches")
+        elif body.get("web_search_options") is not None:
+            needs.lookup(1, fee="web_searches")
+            needs.uncertain = "`web_search_options`"  # The reply does not say if it searched.
         self._survey_audio(needs)
 
     def _survey_hosted(self, what: str, needs: Needs) -> None:
         needs.lookup()
-        needs.unbounded = what
-        if self.host.states_cost or "openrouter:" in what:
-            return
-        if re.search("search|code_(execution|interpreter)|image_generation|advisor", what):
+        needs.uncertain = what  # unless the reply states its cost
+        if _BILLED_TOOLS.search(what) and not (self.host.states_cost or "openrouter:" in what):
             needs.uncounted = what
-        else:
-            needs.uncertain = what
 
     def _survey_audio(self, needs: Needs) -> None:
         """OpenAI bills audio at many times its text, and the list lacks that for some models."""
         lacking = self.provider in ("openai", "azure") and self.listing.listed
+        if isinstance(as_object(self.body.get("audio")).get("voice"), dict):
+            needs.stored = "a custom `voice`"
         if self.body.get("audio") or "audio" in str(self.body.get("modalities")):
             needs.output_detail = "output_audio_tokens"
             if lacking and "output_audio_mtok" not in self.listing.rates:
@@ -100,7 +103,8 @@ class Chat(OpenAI):
         choices = as_objects(event.get("choices"))
         if event.get("usage") or as_object(event.get("x_groq")).get("usage"):
             reading.whole = all(choice.get("finish_reason") for choice in choices)
-            reading.final = not choices
+            # Some hosts open a stream with a usage of zeros, and close it with the true one.
+            reading.final = not choices and bool(reading.usage.get("completion_tokens"))
 
 
 def _survey_part(part: Json, needs: Needs) -> None:

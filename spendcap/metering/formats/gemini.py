@@ -77,7 +77,10 @@ class Gemini(Format):
         reading.error |= bool(reply.get("error"))
         # A later usage replaces an earlier one whole: even the prompt's count may change.
         reading.usage = as_object(reply.get("usageMetadata")) or reading.usage
-        reading.whole |= bool(as_object(reply.get("promptFeedback")).get("blockReason"))
+        if as_object(reply.get("promptFeedback")).get("blockReason"):
+            reading.whole = True
+            if not reading.usage.get("promptTokenCount"):  # It never reached the model.
+                reading.error, reading.usage = True, {}
         queries: set[str] = reading.notes.setdefault("queries", set())
         for candidate in as_objects(reply.get("candidates")):
             reading.whole |= bool(candidate.get("finishReason"))

@@ -65,7 +65,7 @@ class Messages(Format):
                 tool["max_uses"] = as_count(tool.get("max_uses")) or LOOKUPS
             needs.lookup(tool.get("max_uses"), fee="web_searches" if "search" in kind else None)
         elif kind.startswith("code_execution"):
-            needs.uncounted = f"{what}, whose container is billed by time"
+            needs.uncounted = f"{what} (its container is billed by time)"
         elif kind.startswith("advisor_"):
             needs.unbounded = what
             needs.lookup(1)

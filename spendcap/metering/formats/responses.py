@@ -10,13 +10,12 @@ from spendcap.metering.formats.base import Reading, names
 from spendcap.metering.formats.media import IMAGE_MODEL, image_counts, image_hold
 from spendcap.metering.formats.openai import SHARED_FIELDS, OpenAI, url_of
 from spendcap.metering.needs import LOOKUPS, Needs
+from spendcap.metering.stored import item_type
 from spendcap.metering.usage import Usage, price_context
 
 _CALLERS_TOOLS = names(
     "function custom namespace computer computer_use_preview local_shell apply_patch"
 )
-# Items that the provider reads from the request, though they may carry the id that it gave them.
-_SELF_CONTAINED = ("content", "arguments", "input", "output", "encrypted_content", "call_id")
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -77,7 +76,7 @@ class Responses(OpenAI):
                 model = as_text(tool.get("model")) or IMAGE_MODEL
                 needs.others.append(Usage(image_hold(tool, 1), model))
         elif kind in ("code_interpreter", "shell"):
-            needs.uncounted = f"{what}, whose container is billed by time"
+            needs.uncounted = f"{what} (its container is billed by time)"
         elif kind == "tool_search":
             if tool.get("execution") != "client":
                 needs.unbounded = what
@@ -104,7 +103,9 @@ class Responses(OpenAI):
         billed = as_count(as_object(tools.get("web_search")).get("num_requests"))
         reading.fees = Counter(storage_searches=calls["file_search_call"])
         reading.fees["web_searches"] = billed or searches
-        reading.notes = {"images": calls["image_generation_call"], "drawn": tools.get("image_gen")}
+        images = [item for item in items if item.get("type") == "image_generation_call"]
+        qualities = [{"quality": image.get("quality")} for image in images]
+        reading.notes = {"images": qualities, "drawn": tools.get("image_gen")}
 
     def read_event(self, event: Json, reading: Reading) -> None:
         if event.get("type") in _ENDS:
@@ -122,12 +123,12 @@ class Responses(OpenAI):
 
     def used(self, reading: Reading) -> list[Usage | None]:
         used = super().used(reading)
-        drawn, images = as_object(reading.notes.get("drawn")), reading.notes.get("images", 0)
+        drawn, images = as_object(reading.notes.get("drawn")), reading.notes.get("images")
         if drawn.get("output_tokens"):
             used.append(Usage(image_counts(drawn)))
         elif images:
-            tool = next((t for t in self._tools() if t.get("type") == "image_generation"), {})
-            used.append(Usage(image_hold(tool, images), estimated=True))
+            guess = sum((image_hold(image, 1) for image in images), Counter[str]())
+            used.append(Usage(guess, estimated=True))
         return used
 
 
@@ -145,10 +146,8 @@ class Compaction(Responses):
 
 
 def _survey_item(item: Json, needs: Needs) -> None:
-    if item.get("id") and not any(item.get(name) for name in _SELF_CONTAINED):
-        needs.stored = "an item by its `id`"
-        if item.get("type", "item_reference") == "item_reference":
-            needs.document(None)
+    if item.get("id") and item_type(item) == "item_reference":
+        needs.document(None)
     if item.get("type") == "image_generation_call":
         needs.image(item.get("result"))
     for part in as_objects(item.get("content")) + as_objects(item.get("output")):
