@@ -1,10 +1,10 @@
 """A body as readable text, and the links in it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from html.parser import HTMLParser
 
+from lxml.etree import HTMLParser
 from w3lib.encoding import html_encoding, html_to_unicode, read_bom, to_unicode
 
 MAX_LINKS = 10_000  # per page
@@ -16,7 +16,7 @@ _NO_TYPE = ("", "*/*", "unknown/unknown", "application/unknown")
 _STARTS_AS_HTML = re.compile(rb"\s*<(!doctype html|html|head|body|title|h1|div|p|a|!--)[\s>]", re.I)
 _BINARY = re.compile(rb"^%PDF-|[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
 
-_UNSEEN = {"script", "style", "template", "noscript", "svg"}
+_UNSEEN = {"script", "style", "template", "noscript", "svg", "iframe", "noembed", "noframes"}
 _CELLS = {"td", "th", "button", "label"}
 _BLOCKS = {
     *("address", "article", "aside", "blockquote", "br", "caption", "dd", "details", "div", "dl"),
@@ -24,7 +24,8 @@ _BLOCKS = {
     *("h6", "header", "hr", "li", "main", "nav", "ol", "option", "p", "pre", "section", "summary"),
     *("table", "title", "tr", "ul"),
 }
-_PIECE = 32 * 1024
+_PIECES = re.compile(r".{1,2048}[^<]{0,30000}", re.DOTALL)  # Most end just before a tag.
+_MAX_DEPTH = 256
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def read(body: bytes, content_type: str, go_on: Callable[[], bool] = lambda: Tru
     if media_type in _NO_TYPE:
         media_type = _sniff(body[:1445])
     if media_type in _HTML:
-        return _Reader(_storable(html_to_unicode(content_type, body)[1]), go_on).document()
+        return _Reader().read(_storable(html_to_unicode(content_type, body)[1]), go_on)
     if not (media_type.startswith("text/") or media_type.endswith(_TEXT_ENDINGS)):
         return Document()
     # Outside HTML, a <meta charset> is only quoted.
@@ -62,85 +63,75 @@ def _sniff(start: bytes) -> str:
     return "text/plain" if read_bom(start)[0] or not _BINARY.search(start) else "unknown/unknown"
 
 
-class _Reader(HTMLParser):
-    """Builds no tree: an HTML5 tree builder needs 800 MB for 20 kB of misnested formatting tags.
+class _Reader:
+    """Takes lxml's events. With no tree, misnested tags cost no memory."""
 
-    Even with no tree, lxml's parser takes quadratic time over stray end tags.
-    """
-
-    # Newer Pythons add more elements, and hold back their text until the end tag.
-    CDATA_CONTENT_ELEMENTS = ("script", "style")  # type: ignore[misc]
-    RCDATA_CONTENT_ELEMENTS = ()  # type: ignore[misc]
-
-    def __init__(self, html: str, go_on: Callable[[], bool]) -> None:
-        super().__init__()
+    def __init__(self) -> None:
         self._text = bytearray(b"\n")  # UTF-8: one emoji would make a str four times as large
         self._links: dict[str, None] = {}
         self._base = ""
-        self._unseen = ""  # the element whose end we are waiting for
-        self._in_pre = False
-        self._truncated = False
-        self._parse(html, go_on)
+        self._open: list[str] = []
+        self._unseen = self._pre = 0  # how many of the open elements are of these kinds
+        self._latest = ""  # the last tag, if it opened an element
 
-    def document(self) -> Document:
-        self._text = self._text.strip()
-        return Document(self._text.decode(), list(self._links), self._base, self._truncated)
-
-    def _parse(self, html: str, go_on: Callable[[], bool]) -> None:
-        html = re.sub(r"&#[0-9]{100,}", "&#0", html)  # the parser raises on too many digits
-        # Not feed(), which in newer Pythons holds input back until close(). Nor close(), which in
-        # older ones turns a tag that was cut into text.
-        for start in range(0, len(html), _PIECE):
-            if not go_on():
-                self._truncated = True
+    def read(self, html: str, go_on: Callable[[], bool]) -> Document:
+        parser, truncated = self._parser(), False
+        for piece in _PIECES.finditer(html):
+            if truncated := not go_on():
                 break
-            self.rawdata += html[start : start + _PIECE]
-            self.goahead(False)
-            # The parser keeps an unfinished tag, script or comment and scans it again with every
-            # piece. The middle of a huge one, such as an inline image, is of no use to us.
-            if len(self.rawdata) > 2 * _PIECE and (self._unseen or self.rawdata[0] == "<"):
-                self.rawdata = self.rawdata[:1024] + self.rawdata[-1024:]
-        self.rawdata += "\n"  # ends the last text, which might have been half a reference
-        self.goahead(False)
+            if len(self._open) > _MAX_DEPTH:
+                parser = self._parser(replacing=parser)
+            parser.feed(piece[0])
+        parser.close()
+        return Document(self._text.strip().decode(), list(self._links), self._base, truncated)
 
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        if self._unseen or tag in _UNSEEN:
-            self._unseen = self._unseen or tag
-            return
-        self._separate(tag)
-        self._in_pre |= tag == "pre"
-        if href := dict(attrs).get("href"):
+    def _parser(self, replacing: HTMLParser | None = None) -> HTMLParser:
+        """A parser searches all open elements for each end tag, so a deep one is replaced."""
+        kept = [tag for tag in dict.fromkeys(self._open) if tag in _UNSEEN or tag == "pre"]
+        if replacing is not None:
+            replacing.close()
+        self._open, self._unseen, self._pre = [], 0, 0
+        parser = HTMLParser(target=self, huge_tree=True)
+        parser.feed("".join(f"<{tag}>" for tag in kept))
+        return parser
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        self._open.append(tag)
+        self._latest = tag
+        self._count(tag, 1)
+        if not self._unseen and (href := attributes.get("href")):
             if tag in ("a", "area") and len(self._links) < MAX_LINKS:
                 self._links[href] = None
             elif tag == "base":
                 self._base = self._base or href
 
-    def handle_endtag(self, tag: str) -> None:
-        if tag == self._unseen:
-            self._unseen = ""
-        elif not self._unseen:
-            self._separate(tag)
-            self._in_pre &= tag != "pre"
+    def end(self, tag: str) -> None:
+        del self._open[-1:]
+        self._latest = ""
+        self._count(tag, -1)
 
-    def handle_data(self, data: str) -> None:
+    def data(self, data: str) -> None:
         if self._unseen:
             return
-        if not self._in_pre:
+        if not self._pre:
             data = re.sub(r"\s+", " ", data)
             if self._text[-1:].isspace():
                 data = data.removeprefix(" ")
-        elif self.lasttag == "pre" and self._text.endswith(b"\n"):
+        elif self._latest == "pre" and self._text.endswith(b"\n"):
             data = data.lstrip("\r\n")
         self._text += data.encode()
 
-    def parse_marked_section(self, i: int, report: int = 1) -> int:
-        # `<![anything>` is a comment in HTML; older Pythons raise AssertionError on it.
-        return self.parse_bogus_comment(i)
+    def close(self) -> None:
+        """lxml asks this of a target."""
 
-    def _separate(self, tag: str) -> None:
+    def _count(self, tag: str, step: int) -> None:
+        self._unseen += step * (tag in _UNSEEN)
+        self._pre += step * (tag == "pre")
+        if self._unseen:
+            return
         if tag in _BLOCKS and not self._text.endswith(b"\n"):
             if self._text.endswith(b" "):
                 self._text.pop()
             self._text += b"\n"
         elif tag in _CELLS:
-            self.handle_data(" ")
+            self.data(" ")
