@@ -17,7 +17,7 @@ def expire_holds() -> None:
 
 @shared_task(name="spendcap.sweep", ignore_result=True)
 def sweep() -> None:
-    upkeep.sweep()
+    upkeep.sweep(seconds=20)  # the next run takes the rest
     deliveries.sweep()
 
 
@@ -43,7 +43,7 @@ def fold_rollups() -> None:
 
 @shared_task(name="spendcap.build_windows", ignore_result=True)
 def build_windows() -> None:
-    upkeep.build_windows()
+    upkeep.build_windows(seconds=4)
 
 
 @shared_task(name="spendcap.advance_totals", ignore_result=True)

@@ -27,12 +27,11 @@ def delete_in_steps(
     rows: QuerySet[Any],
     deadline: float,
     lock: Callable[[], AbstractContextManager[None]] = transaction,
-) -> bool:
-    """Whether all were gone by the `deadline`, on the monotonic clock. The rows are looked for
+) -> None:
+    """Stops after the step that passes `deadline`, on the monotonic clock. The rows are looked for
     outside the lock, so they must be such that nothing can bring them back into use."""
     while ids := list(rows.order_by().values_list("pk", flat=True)[:ROWS_PER_STEP]):
         with giving_way(), lock():
             rows.model.objects.filter(pk__in=ids).delete()
         if time.monotonic() > deadline:
-            return False
-    return True
+            return

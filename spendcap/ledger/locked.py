@@ -47,6 +47,8 @@ def load(needs: Sequence[Needs], *, patient: bool = True) -> list["LockedLedger"
         try:
             ledger = LockedLedger(database, tenant, now, rows, patient=patient)
         except locks.SlowWorkError:
+            if patient:
+                raise  # for `building`, which sums the history beside the lock
             continue
         ledgers.append(ledger)
         wanted.append((ledger.counters, [*label_sets, *(c.labels for c in ledger.claims.values())]))

@@ -78,8 +78,8 @@ def build_windows(*, seconds: float = inf) -> None:
     _for_each(ids, build)
 
 
-def sweep(*, seconds: float = inf) -> bool:
-    """Delete old refusals and alerts, and retired tallies. Says if `seconds` were enough."""
+def sweep(*, seconds: float = inf) -> None:
+    """Delete old refusals and alerts, and retired tallies, or as many as `seconds` allow."""
     now, deadline = database_now(), time.monotonic() + seconds
     ended = Tally.objects.filter(IN_FORCE, window_end__lte=now)
 
@@ -92,13 +92,10 @@ def sweep(*, seconds: float = inf) -> bool:
     Tally.objects.filter(drafted_at__lt=now - KEEP_DRAFTS).exclude(draft_of="").update(draft_of="")
     retired = Tally.objects.filter(cap=None, draft_of="")
     alerts = Alert.objects.filter(window_end__lt=now - KEEP_ALERTS)
-    return (
-        delete_in_steps(Counter.objects.filter(tally__in=retired), deadline)
-        and delete_in_steps(retired.filter(counters=None), deadline)
-        and delete_in_steps(Refusal.objects.filter(minute__lt=now - KEEP_REFUSALS), deadline)
-        and delete_in_steps(alerts, deadline, lock_deliveries)  # their deliveries go with them
-        and time.monotonic() < deadline
-    )
+    delete_in_steps(Refusal.objects.filter(minute__lt=now - KEEP_REFUSALS), deadline)
+    delete_in_steps(alerts, deadline, lock_deliveries)  # their deliveries go with them
+    delete_in_steps(Counter.objects.filter(tally__in=retired), deadline)
+    delete_in_steps(retired.filter(counters=None), deadline)
 
 
 def _slugs(rows: QuerySet[Claim] | QuerySet[Tally]) -> list[str]:

@@ -1,5 +1,6 @@
 """The two promises to users of a release: their programs still run, and their data opens whole."""
 
+import psycopg
 import pytest
 
 from tests.harness.install import Install
@@ -38,3 +39,19 @@ def test_its_data_gives_the_answers_that_it_gave(release, install):
     pairs = zip(recorded["answers"], answers, strict=True)
     found = [line for (what, old), (_, new) in pairs for line in differences(old, new, what)]
     assert not found, "\n".join(found)
+
+
+def test_its_counters_are_carried_over_and_need_no_new_sum(release, install):
+    def counters(tables):
+        query = f"SELECT tenant_id, cap_id, window_start, value, spent, held FROM {tables}"
+        url = install.env.get("DATABASE_URL")
+        with psycopg.connect(url) if url else replay.sqlite_file(install) as database:
+            return sorted(database.execute(query).fetchall(), key=str)
+
+    with replay.Site() as site:
+        replay.restore(install, replay.load(install, site, release)["sql"])
+    before = counters("spendcap_counter")
+    install.run("migrate")
+    assert counters("spendcap_counter JOIN spendcap_tally AS t ON t.id = tally_id") == before
+    assert any(tenant is None for tenant, *_ in before), "the platform's are among them"
+    assert any(value for *_, value, _, _ in before), "and so are a `per` cap's"

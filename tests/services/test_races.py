@@ -7,7 +7,7 @@ from contextlib import closing, nullcontext
 from decimal import Decimal
 
 import pytest
-from django.db import connection
+from django.db import IntegrityError, connection
 from django.db.transaction import atomic
 
 from spendcap import errors, services
@@ -17,6 +17,7 @@ from spendcap.models import Claim, Tenant
 from tests.services.helpers import booked, claim, dollar_cap, stands
 
 pytestmark = pytest.mark.django_db(transaction=True)
+NOT_GRANTED = {"errors": (errors.BudgetExceededError,)}
 
 
 def in_processes(count, work):
@@ -51,7 +52,7 @@ def granted(processes, tries, usd, tenant=lambda index: "acme", **body):
             try:
                 claim(usd, tenant(index), **body)
                 count += 1
-            except errors.BudgetExceededError:
+            except NOT_GRANTED["errors"]:
                 pass
         return count
 
@@ -72,6 +73,8 @@ def slow_writes(monkeypatch):
 
 @pytest.fixture(params=["locked", "unlocked"])
 def expect(request, monkeypatch, slow_writes):
+    if request.param == "unlocked":  # then only a constraint stops two who start the same tally
+        monkeypatch.setitem(NOT_GRANTED, "errors", (errors.BudgetExceededError, IntegrityError))
     if request.param == "unlocked" and connection.vendor == "postgresql":
         with atomic():
             unlocked = locks._tenant_query(True, hurried=False).partition(" FOR NO KEY UPDATE")[0]
