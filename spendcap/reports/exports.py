@@ -13,6 +13,7 @@ from django.utils.http import content_disposition_header
 
 from spendcap.models import Entry, Tenant
 from spendcap.models.meters import all_meters
+from spendcap.reports import workings
 from spendcap.reports.records import amount, moment
 from spendcap.reports.sight import EVERYTHING, Sight
 from spendcap.reports.streaming import Download, long_download, stream
@@ -42,12 +43,17 @@ def caps_csv(tenants: QuerySet[Tenant], sight: Sight = EVERYTHING) -> Iterator[s
 
 def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
     """A row for each entry, oldest first."""
-    rows = entries.order_by("at", "id").values_list(
-        *("tenant__slug" if column == "tenant" else column for column in _ENTRY),
-        *("labels", "claim", "adjustment"),
-        named=True,
+    rows = (
+        entries.annotate(**workings.SELECTED)
+        .order_by("at", "id")
+        .values_list(
+            *("tenant__slug" if column == "tenant" else column for column in _ENTRY),
+            *("labels", "claim", "adjustment", *workings.SELECTED),
+            named=True,
+        )
     )
-    return _csv([*_ENTRY, "labels", "claim", "adjustment"], map(_entry_row, stream(rows)))
+    header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS]
+    return _csv(header, map(_entry_row, stream(rows)))
 
 
 def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[str]:
@@ -129,6 +135,7 @@ def _entry_row(entry: Any) -> list[object]:
         labels_to_cell(entry.labels),
         entry.claim,
         entry.adjustment,
+        *workings.cells(entry),
     ]
 
 

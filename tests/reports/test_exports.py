@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spendcap import services
 from spendcap.models import Entry, Tenant
-from spendcap.reports import exports
+from spendcap.reports import exports, workings
 from spendcap.rules.cells import from_cell, labels_to_cell, to_cell
 from tests.harness.api import Api
 
@@ -45,10 +45,43 @@ def test_entries_come_oldest_first_and_a_negative_amount_stays_a_number(api, acm
         "labels": '{"user": "zoë"}',
         "claim": str(spent.id),
         "adjustment": "",
+        **dict.fromkeys(workings.COLUMNS, ""),
+        "priced_by": "stated",
     }
     assert (second["amount"], second["at"]) == ("-0.25", "2026-03-10T12:00:00.000007Z")
     assert rows_of(api.get("/entries.csv?kind=adjustment")) == [second]
     assert rows_of(api.get("/entries.csv?label.user=zo%C3%AB")) == [first]
+
+
+def test_a_row_has_all_that_its_dollars_were_worked_out_from(api, acme):
+    held = services.claim("acme", model="gpt-5.4", provider="openai", labels={"user": "ann"})
+    services.settle(
+        "acme",
+        held.id,
+        model="gpt-4o-2024-08-06",
+        amounts={"input_tokens": 1000, "output_tokens": 100},
+        cache_read_tokens=400,
+        details={"web_searches": 2},
+        price_context={"service_tier": "priority"},
+        request_id="=resp_1",
+    )
+    rows = {row["meter"]: row for row in rows_of(api.get("/entries.csv"))}
+    assert {name: rows["usd"][name] for name in ("amount", *workings.COLUMNS)} == {
+        "amount": "0.0251",  # 600 * 4.25 + 400 * 2.125 + 100 * 17 a million, and 2 * 10 a thousand
+        "provider": "openai",
+        "request_id": "'=resp_1",
+        "model": "gpt-4o",
+        "priced_by": "list",
+        "price_context": '{"service_tier": "priority"}',
+        "input_tokens": "1000",
+        "output_tokens": "100",
+        "cache_read_tokens": "400",
+        "cache_write_tokens": "",
+        "details": '{"web_searches": 2}',
+        "rates": '{"cache_read_tokens": "2.125", "input_tokens": "4.25", "output_tokens": "17", '
+        '"web_searches": "10"}',
+    }
+    assert (rows["attempts"]["model"], rows["attempts"]["rates"]) == ("gpt-4o", "")
 
 
 def test_usage_has_a_column_for_each_group_and_the_tenants_own_days(api, acme, clock):
