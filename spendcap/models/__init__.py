@@ -1,5 +1,13 @@
 """Tables and constraints. Read them freely; write only through `spendcap.services`."""
 
+from spendcap.models.billing import (
+    Allowance,
+    AllowanceChange,
+    Balance,
+    BalanceMonth,
+    Credit,
+    Tariff,
+)
 from spendcap.models.caps import Cap, Counter, Tally, TopUp
 from spendcap.models.deliveries import Delivery, Destination
 from spendcap.models.events import Alert, AuditEvent, Refusal
@@ -15,11 +23,16 @@ from spendcap.models.upstreams import Upstream
 __all__ = [
     "Adjustment",
     "Alert",
+    "Allowance",
+    "AllowanceChange",
     "ApiKey",
     "AuditEvent",
+    "Balance",
+    "BalanceMonth",
     "Cap",
     "Claim",
     "Counter",
+    "Credit",
     "Delivery",
     "Destination",
     "Entry",
@@ -33,6 +46,7 @@ __all__ = [
     "Refusal",
     "Rollup",
     "Tally",
+    "Tariff",
     "Tenant",
     "TopUp",
     "Totals",

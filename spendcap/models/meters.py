@@ -9,11 +9,14 @@ from spendcap.rules.amounts import BUILT_IN_METERS
 
 
 class Meter(models.Model):
-    """A meter that an admin added. It is never changed or deleted, so other tables name it."""
+    """A meter that an admin added. Only its unit can change, so other tables name it."""
 
     name = models.CharField(max_length=40, primary_key=True)
     decimals = models.PositiveSmallIntegerField(
         default=0, help_text="Digits after the point, 0 to 9. This can never change."
+    )
+    unit = models.CharField(
+        max_length=20, blank=True, default="", help_text="Shown with amounts: USD, EUR, credits."
     )
 
     class Meta:

@@ -2,8 +2,10 @@ from django.conf import settings
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
+from msgspec import convert
 
 from spendcap.models.base import rule
+from spendcap.rules.months import Months
 from spendcap.rules.windows import Calendar
 
 
@@ -35,6 +37,7 @@ class Tenant(models.Model):
     name = models.CharField(max_length=200, blank=True)
     time_zone = models.CharField(max_length=64, default="UTC")
     month_starts_on = models.PositiveSmallIntegerField(default=1)
+    calendar_changes = models.JSONField(default=list, blank=True, editable=False)
     plan = models.ForeignKey(Plan, models.PROTECT, null=True, blank=True, related_name="tenants")
     frozen = models.BooleanField(default=False, help_text="Refuse every new claim.")
     archived = models.BooleanField(
@@ -59,3 +62,8 @@ class Tenant(models.Model):
     @property
     def calendar(self) -> Calendar:
         return Calendar(self.time_zone, self.month_starts_on)
+
+    @property
+    def months(self) -> Months:
+        """Those of its statements and allowances."""
+        return convert([*self.calendar, self.calendar_changes], Months)

@@ -47,6 +47,9 @@ class Calendar(NamedTuple):
         first, after = self._days(period, day)
         return Window(_midnight(first, zone), _midnight(after, zone))
 
+    def start_of_month(self, months_since_year_zero: int) -> datetime:
+        return _midnight(self._month_start(months_since_year_zero), ZoneInfo(self.time_zone))
+
     def _days(self, period: str, day: date) -> tuple[date, date]:
         if period == "day":
             return day, day + timedelta(days=1)
