@@ -8,6 +8,7 @@ from spendcap.jobs.submission import cancel_job, submit_job
 from spendcap.ledger.corrections import adjust, top_up
 from spendcap.ledger.figures import budget, usage
 from spendcap.ledger.spending import ClaimResult, batch, claim, extend, release, settle, spend
+from spendcap.ledger.top_up_ends import end_top_up
 from spendcap.ledger.verification import verify
 from spendcap.setup.caps import delete_cap, put_cap
 from spendcap.setup.keys import create_key, revoke_key
@@ -30,6 +31,7 @@ __all__ = [
     "delete_plan",
     "delete_price",
     "delete_upstream",
+    "end_top_up",
     "extend",
     "put_cap",
     "put_destination",

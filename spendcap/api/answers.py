@@ -8,7 +8,7 @@ from uuid import UUID
 from typing_extensions import TypedDict
 
 from spendcap.rules.bodies import Role
-from spendcap.rules.caps import Mode, Source
+from spendcap.rules.caps import Mode, Source, Unlabelled
 from spendcap.rules.shown import ShownClaim
 from spendcap.rules.windows import Period
 
@@ -88,7 +88,7 @@ class Usage(TypedDict):
 
 
 class Refusal(TypedDict):
-    """All of one minute's refusals for one cause, with the figures of the last."""
+    """All of one minute's refusals for one cause and set of labels, with the last's figures."""
 
     code: str
     detail: str
@@ -104,6 +104,8 @@ class Refusal(TypedDict):
     held: Amount | None
     requested: Amount | None
     labels: Labels
+    mixed: bool
+    """It stands for all sets of labels past the minute's first 100, and shows none."""
 
 
 class Tenant(TypedDict):
@@ -131,6 +133,8 @@ class Cap(TypedDict):
     match: Labels
     per: str | None
     alert_at: list[int]
+    overrides: Amounts
+    unlabelled: Unlabelled
 
 
 class Meter(TypedDict):
@@ -174,6 +178,7 @@ class TopUp(TypedDict):
     amount: Amount
     labels: Labels
     reason: str
+    note: NotRequired[str]
     created_at: datetime
     expires_at: datetime
 
@@ -183,6 +188,7 @@ class Adjustment(TypedDict):
     amounts: Amounts
     labels: Labels
     reason: str
+    note: NotRequired[str]
     at: datetime
     created_at: datetime
 

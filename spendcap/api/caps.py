@@ -1,5 +1,6 @@
 """The caps of tenants, plans and the platform, and top-ups and adjustments."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
@@ -25,11 +26,18 @@ def _caps(view: Endpoint) -> QuerySet[Cap]:
     return Cap.objects.filter(PLATFORM)
 
 
+def for_caller(view: Endpoint, show: Callable[[Any], records.Record]) -> Any:
+    """`show`, without the `note` unless the key is an admin's."""
+    if view.caller.role == "admin":
+        return show
+    return lambda row: {name: value for name, value in show(row).items() if name != "note"}
+
+
 class Caps(Endpoint):
     @route("admin", {200: Page[answers.Cap]}, query=PageQuery)
     def get(self, request: Request, **owner: Any) -> HttpResponse:
         """List caps."""
-        return page(self, _caps(self), records.cap, "name")
+        return page(self, _caps(self).prefetch_related("override_rows"), records.cap, "name")
 
 
 class OneCap(Endpoint):
@@ -86,7 +94,16 @@ class TopUps(Endpoint):
     @route("read", {200: Page[answers.TopUp]}, query=PageQuery)
     def get(self, request: Request, tenant: str, name: str) -> HttpResponse:
         """List a cap's top-ups, newest first."""
-        return page(self, self.tenant().top_ups.filter(cap_name=name), records.top_up, "-id")
+        rows = self.tenant().top_ups.filter(cap_name=name)
+        return page(self, rows, for_caller(self, records.top_up), "-id")
+
+
+class OneTopUp(Endpoint):
+    @route("admin", {204: None})
+    def delete(self, request: Request, tenant: str, name: str, top_up: str) -> HttpResponse:
+        """End a top-up now."""
+        services.end_top_up(tenant, name, int(top_up), actor=self.caller.actor)
+        return wire.no_content()
 
 
 class Adjustments(Endpoint):
@@ -101,4 +118,5 @@ class Adjustments(Endpoint):
     @route("read", {200: Page[answers.Adjustment]}, query=PageQuery)
     def get(self, request: Request, tenant: str) -> HttpResponse:
         """List adjustments, newest first."""
-        return page(self, self.tenant().adjustments.all(), records.adjustment, "-id")
+        rows = self.tenant().adjustments.all()
+        return page(self, rows, for_caller(self, records.adjustment), "-id")

@@ -38,6 +38,7 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("tenants", "tenants/{tenant}/caps", caps.TenantCaps),
     ("tenants", "tenants/{tenant}/caps/{name}", caps.OneTenantCap),
     ("tenants", "tenants/{tenant}/caps/{name}/top-ups", caps.TopUps),
+    ("tenants", "tenants/{tenant}/caps/{name}/top-ups/{top_up}", caps.OneTopUp),
     ("tenants", "tenants/{tenant}/adjustments", caps.Adjustments),
     ("plans", "plans", tenants.Plans),
     ("plans", "plans/{plan}", tenants.OnePlan),

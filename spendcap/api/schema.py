@@ -27,6 +27,8 @@ _IN_PATH = {
     "name": fields.CapName,
     "meter": fields.MeterName,
     "key": int,
+    "top_up": int,
+    "erasure": int,
     "destination": fields.Slug,
     "delivery": int,
     "upstream": fields.Slug,

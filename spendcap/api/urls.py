@@ -10,7 +10,8 @@ from spendcap.api.routes import ROUTES
 from spendcap.errors import NotFoundError
 
 # A model's name may hold slashes.
-_PATTERNS = {"delivery": "[0-9]{1,18}", "key": "[0-9]{1,18}", "model": ".+?"}
+_PATTERNS = {"model": ".+?"}
+_PATTERNS |= dict.fromkeys(["delivery", "erasure", "key", "top_up"], "[0-9]{1,18}")
 
 
 def _regex(path: str) -> str:

@@ -28,16 +28,16 @@ def seconds_to_allow(line: Line, amount: int, now: datetime) -> float:
     short = amount - spendable(line)
     if short <= 0:
         return 0
-    if not (line.resets_at and line.cap.amount):
+    if not (line.resets_at and line.amount):
         return inf
-    resets = divide_up(short, line.cap.amount)
+    resets = divide_up(short, line.amount)
     return (line.window.end - now).total_seconds() + (resets - 1) * _length(line)
 
 
 def allowed_until(line: Line, end: datetime) -> int:
     """The most that this cap lets through from now to then."""
     resets = ceil((end - line.window.end).total_seconds() / _length(line))
-    return spendable(line) + max(resets, 0) * line.cap.amount
+    return spendable(line) + max(resets, 0) * line.amount
 
 
 def _length(line: Line) -> float:

@@ -1,6 +1,6 @@
 """Stored counters, found by their tally and value."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from spendcap.db.database import Database, Writes, as_json
 from spendcap.db.rows import CounterRow
@@ -22,6 +22,25 @@ _FIND_IN_SQLITE = """
     ON tally_id = json_extract(wanted.value, '$[0]')
     AND found.value = json_extract(wanted.value, '$[1]')
 """
+_SHARES_IN_POSTGRES = """
+    SELECT spent, held, (
+        SELECT amount FROM spendcap_override
+        WHERE cap_id = (key ->> 2)::bigint AND value = key ->> 1
+    )
+    FROM jsonb_array_elements(%(keys)s::jsonb) WITH ORDINALITY AS wanted(key, place)
+    LEFT JOIN LATERAL (
+        SELECT spent, held FROM spendcap_counter
+        WHERE tally_id = (key ->> 0)::bigint AND value = key ->> 1 LIMIT 1
+    ) AS found ON true ORDER BY place
+"""
+_SHARES_IN_SQLITE = """
+    SELECT spent, held, amount FROM json_each(%(keys)s) AS wanted
+    LEFT JOIN spendcap_counter AS found ON tally_id = json_extract(wanted.value, '$[0]')
+        AND found.value = json_extract(wanted.value, '$[1]')
+    LEFT JOIN spendcap_override AS own ON cap_id = json_extract(wanted.value, '$[2]')
+        AND own.value = json_extract(wanted.value, '$[1]')
+    ORDER BY wanted.key
+"""
 
 
 def find(database: Database, keys: Collection[tuple[int, str]]) -> dict[tuple[int, str], Sums]:
@@ -30,6 +49,15 @@ def find(database: Database, keys: Collection[tuple[int, str]]) -> dict[tuple[in
     rows = database.run(query, {"keys": as_json(keys)}).fetchall()
     stored = {(tally_id, value): Sums(spent, held) for tally_id, value, spent, held in rows}
     return dict.fromkeys(keys, Sums()) | stored
+
+
+def find_shares(
+    database: Database, keys: Sequence[tuple[int, str, int]]
+) -> list[tuple[Sums, int | None]]:
+    """For each tally's id, value and cap's id in turn: the sums, and the value's override."""
+    query = _SHARES_IN_POSTGRES if database.postgres else _SHARES_IN_SQLITE
+    rows = database.run(query, {"keys": as_json(keys)}).fetchall()
+    return [(Sums(spent or 0, held or 0), override) for spent, held, override in rows]
 
 
 def add(tally_id: int, meter: str, more: Mapping[str, Sums]) -> dict[str, Sums]:

@@ -4,6 +4,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
+from spendcap.rules.amounts import Labels
+
 
 class TallyRow(Struct, array_like=True):
     """With the sums of its shared counter, unless that is lost."""
@@ -25,3 +27,8 @@ class CounterRow(Struct, array_like=True):
 
 class ExpiryRow(Struct, array_like=True):
     expires_at: datetime
+
+
+class LabelSetRow(Struct, array_like=True):
+    label_set: int
+    labels: Labels

@@ -7,7 +7,7 @@ from typing import Any
 from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import CharField, DateTimeField, Field, JSONField, UUIDField
 
-from spendcap.db.tables import READS, WRITES, Read, Table
+from spendcap.db.tables import ONCE, READS, WRITES, Read, Table, Unless
 
 _ASKED_IN_POSTGRES = """
     json_to_recordset(%(asked)s::json) AS asked(tenant bigint, plan bigint, ids uuid[], vals text[])
@@ -84,19 +84,27 @@ def _insert(table: Table, sent: tuple[str, ...], postgres: bool) -> str:
         raise ShapeError(f"a row for {name} leaves out {', '.join(missing)}")
     columns = ", ".join(f'"{column}"' for column in sent)
     members = ", ".join(
-        _from_json(index, fields[column], postgres) for index, column in enumerate(sent)
+        f'{_from_json(index, fields[column], postgres)} AS "{column}"'
+        for index, column in enumerate(sent)
     )
     if postgres:
         rows = f"jsonb_array_elements(%({name})s::jsonb) AS each"
     else:  # "WHERE true" keeps SQLite from reading ON CONFLICT as the ON of a join.
         rows = f"json_each(%({name})s) AS each WHERE true"
-    return f"INSERT INTO {name} ({columns}) SELECT {members} FROM {rows} {_on_conflict(table)}"
+    select = f"SELECT {members} FROM {rows}"
+    if isinstance(rule := WRITES[table], Unless):
+        # OFFSET keeps PostgreSQL to one look-up for each row, in place of a join with the table.
+        stored = f"SELECT 1 FROM {name} AS stored WHERE {rule.condition} LIMIT 1 OFFSET 0"
+        select = f"SELECT * FROM ({select}) AS fresh WHERE NOT EXISTS ({stored})"
+    return f"INSERT INTO {name} ({columns}) {select} {_on_conflict(table)}"
 
 
 def _on_conflict(table: Table) -> str:
     rule, fields = WRITES[table], written_fields(table)
     if isinstance(rule, str):
         return rule
+    if isinstance(rule, Unless):
+        return ONCE
     _check_known(table, rule.kept + rule.added, fields)
     changes = (
         f'"{column}" = excluded."{column}"'

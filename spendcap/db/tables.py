@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.db.models import Model
 
-from spendcap.db.rows import ExpiryRow, TallyRow
+from spendcap.db.rows import ExpiryRow, LabelSetRow, TallyRow
 from spendcap.models import (
     Alert,
     AuditEvent,
@@ -18,6 +18,7 @@ from spendcap.models import (
     Tally,
     TopUp,
 )
+from spendcap.models.caps import Override
 from spendcap.models.rollups import HALVES
 from spendcap.rules import caps, claims
 
@@ -68,6 +69,9 @@ READS = {
     "claims": Read(Claim, claims.Claim, "id {ids} AND tenant_id + 0 = asked.tenant"),
     "overdue": Read(Claim, claims.Claim, f"{_OVERDUE.format('%(due)s')} LIMIT %(most)s"),
     "first_overdue": Read(Claim, ExpiryRow, f"{_OVERDUE.format('clock.now')} LIMIT 1"),
+    "refused": Read(
+        Refusal, LabelSetRow, "tenant_id = asked.tenant AND minute = %(minute)s AND label_set > 0"
+    ),
 }
 
 
@@ -79,19 +83,36 @@ class Upsert(NamedTuple):
     added: tuple[str, ...] = ()  # the new row brings only its own part of these
 
 
+class Unless(NamedTuple):
+    """A row is left out if a stored one has the same key, or meets this condition."""
+
+    condition: str  # about the `stored` row and the `fresh` one
+
+
+# An alert comes again in its window only under a higher cap, and only if it was crossed anew.
+_ALERTED = """
+    COALESCE(stored.tenant_id, 0) = COALESCE(fresh.tenant_id, 0)
+    AND (stored.cap_name, stored.meter, stored.period, stored.value, stored.window_start)
+        = (fresh.cap_name, fresh.meter, fresh.period, fresh.value, fresh.window_start)
+    AND (stored.kind, stored.threshold) = (fresh.kind, fresh.threshold)
+    AND (stored.cap >= fresh.cap OR NOT fresh.crossed)
+"""
+
 APPEND = ""  # a row that exists is an error
 ONCE = "ON CONFLICT DO NOTHING"
 
-WRITES: dict[Table, Upsert | str] = {
+WRITES: dict[Table, Upsert | Unless | str] = {
     Claim: Upsert(("id",), kept=("tenant_id", "created_at", "idempotency_key", "request_digest")),
     Entry: APPEND,
     Counter: Upsert(("tally_id", "value")),
     Refusal: Upsert(
-        ("tenant_id", "minute", "code", "shadow", "source", "cap_name", "value"), added=("count",)
+        ("tenant_id", "minute", "label_set", "code", "shadow", "source", "cap_name", "value"),
+        added=("count",),
     ),
-    Alert: ONCE,
+    Alert: Unless(_ALERTED),
     Rollup: Upsert(("tenant_id", "meter", "span", "slot", "model"), added=HALVES),
     # An import's rows. Claims wait for these too, and the ORM takes several times as long.
     Cap: Upsert(("tenant_id", "name")),
+    Override: APPEND,
     AuditEvent: APPEND,
 }

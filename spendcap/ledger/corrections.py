@@ -57,6 +57,7 @@ def top_up(
             value=line.value,
             amount=amount,
             reason=fields["reason"],
+            note=fields.get("note", ""),
             actor=actor,
             created_at=ledger.now,
             expires_at=expires_at,
@@ -80,6 +81,9 @@ def _line_to_raise(ledger: LockedLedger, cap: Cap, labels: Labels) -> Line:
             reason = f"cap {cap.name!r} keeps no counter for this"
             raise InvalidError(reason, field=f"labels.{key}")
     labels = {**labels, **cap.match}
+    if not cap.has_share(cap.value_of(labels)):
+        reason = f"is required, since cap {cap.name!r} has no share for claims that lack it"
+        raise InvalidError(reason, field=f"labels.{cap.per}")
     load_values(Database(), [(ledger.counters, [labels])])
     return next(line for line in ledger.counters.covering(labels, ledger.now) if line.cap is cap)
 
@@ -112,6 +116,7 @@ def adjust(
             amounts=amounts,
             labels=labels,
             reason=fields["reason"],
+            note=fields.get("note", ""),
             actor=actor,
             at=at,
             created_at=ledger.now,

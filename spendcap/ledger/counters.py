@@ -13,7 +13,7 @@ from spendcap.ledger import tallies
 from spendcap.ledger.tallies import Scope
 from spendcap.reports.sums import Sums
 from spendcap.rules.amounts import Labels, Units
-from spendcap.rules.caps import SHARED, Cap, Line, TopUp, topped_up
+from spendcap.rules.caps import SHARED, Cap, Line, TopUp, line_for
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import LIFETIME, Window
 
@@ -29,14 +29,14 @@ Key = tuple[int, str]  # a cap's id and a `per` value
 def load_values(database: Database, wanted: Sequence[tuple["Counters", Sequence[Labels]]]) -> None:
     """Load the counters that `per` caps keep for these labels, for many tenants in one read."""
     missing = [
-        (each, cap, (each._tally_ids[cap.id], value))
+        (each, cap, (each._tally_ids[cap.id], value, cap.id))
         for each, label_sets in wanted
         for (_, value), cap in each._missing(label_sets).items()
     ]
     if missing:
-        found = counters.find(database, [key for _, _, key in missing])
-        for each, cap, key in missing:
-            each._keep(cap, key[1], *found[key])
+        found = counters.find_shares(database, [key for _, _, key in missing])
+        for (each, cap, key), (sums, override) in zip(missing, found, strict=True):
+            each._keep(cap, key[1], *sums, override)
 
 
 class Counters:
@@ -138,9 +138,9 @@ class Counters:
         if not self._patient:
             raise SlowWorkError
 
-    def _keep(self, cap: Cap, value: str, spent: int, held: int) -> None:
-        extra = topped_up(cap, value, self._top_ups) if self._top_ups else 0
-        self._lines[cap.id, value] = Line(cap, self._windows[cap.id], value, spent, held, extra)
+    def _keep(self, cap: Cap, value: str, spent: int, held: int, own: int | None = None) -> None:
+        window, sums = self._windows[cap.id], (spent, held)
+        self._lines[cap.id, value] = line_for(cap, window, value, sums, self._top_ups, own)
 
     def _check_totals(self, spent: Units, held: Units) -> None:
         """Keep a meter that has no cap yet from growing past what a counter could hold."""

@@ -3,15 +3,20 @@
 from datetime import datetime
 from typing import Any
 
-from spendcap.db.database import Row, Writes
+from spendcap.db.database import Asked, Database, Row, Writes
 from spendcap.errors import SpendcapError
 from spendcap.models import Alert, Refusal
+from spendcap.models.events import MIXED, NO_LABELS
 from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import SHARED, Line
 from spendcap.rules.limits import MAX_UNITS
 
-# Past this many rows for a tenant and minute, `per` values share one row and raise no alert.
-MAX_REFUSAL_ROWS = 100
+# Past this many for a tenant and minute, the rest share a row, and their `per` values get no alert.
+MAX_LABEL_SETS = 100
+_MIXED_DETAIL = (
+    f"claims with various labels: over {MAX_LABEL_SETS} sets of labels were refused in this "
+    "minute, and the rest share this record"
+)
 _NO_FIGURES = {"meter": "", "cap": None, "spent": None, "held": None}
 
 
@@ -20,7 +25,7 @@ class Events:
         self._refusals: dict[tuple[Any, ...], Row] = {}
         self._alerts: dict[tuple[Any, ...], Row] = {}
         self._tenant_id, self._now = tenant_id, now
-        self._named: set[tuple[str, str]] | None = None
+        self._label_sets: dict[frozenset[tuple[str, str]], int] | None = None
 
     def refused(
         self,
@@ -29,8 +34,11 @@ class Events:
         line: Line | None = None,
         requested: int | None = None,
     ) -> None:
-        value = line.value if line and self._has_room_for(line) else SHARED
+        label_set = self._number_of(labels)
+        mixed = label_set == MIXED
+        value = line.value if line and not mixed else SHARED
         cause = {
+            "label_set": label_set,
             "code": error.code,
             "shadow": bool(line and line.cap.mode == "shadow"),
             "source": line.cap.source if line else "",
@@ -44,8 +52,8 @@ class Events:
             "tenant_id": self._tenant_id,
             "minute": self._minute,
             "requested": requested,
-            "labels": labels,
-            "detail": error.detail,
+            "labels": {} if mixed else labels,
+            "detail": _MIXED_DETAIL if mixed else error.detail,
             "count": self._refusals.get(key, {"count": 0})["count"] + 1,
             "last_at": self._now,
         }
@@ -55,18 +63,19 @@ class Events:
 
     def spent(self, before: Line, line: Line) -> None:
         """Every threshold that is reached, not only those just crossed, since a cap may have
-        been lowered. The table's constraint keeps each to once a window."""
+        been lowered. The table's rule in `db/tables.py` leaves out those that came before."""
         if line.spent <= before.spent:
             return
         for percent in line.cap.alert_at:
-            if line.spent * 100 >= line.limit * percent:
-                self.alert("threshold", line, percent)
+            if line.spent * 100 >= (mark := line.limit * percent):
+                self.alert("threshold", line, percent, crossed=before.spent * 100 < mark)
         if line.spent > line.limit:
-            self.alert("overrun", line)
+            self.alert("overrun", line, crossed=before.spent <= line.limit)
 
-    def alert(self, kind: str, line: Line, threshold: int = 0) -> None:
+    def alert(self, kind: str, line: Line, threshold: int = 0, *, crossed: bool = True) -> None:
         self._alerts[line.cap.id, line.value, kind, threshold] = {
             **_figures(line),
+            "crossed": crossed,
             "tenant_id": None if line.cap.source == "platform" else self._tenant_id,
             "kind": kind,
             "threshold": threshold,
@@ -87,15 +96,18 @@ class Events:
     def _minute(self) -> datetime:
         return self._now.replace(second=0, microsecond=0)
 
-    def _has_room_for(self, line: Line) -> bool:
-        if line.value == SHARED:
-            return True
-        if self._named is None:
-            rows = Refusal.objects.filter(tenant=self._tenant_id, minute=self._minute)
-            self._named = set(rows.values_list("cap_name", "value"))
-        if len(self._named) < MAX_REFUSAL_ROWS:
-            self._named.add((line.cap.name, line.value))
-        return (line.cap.name, line.value) in self._named
+    def _number_of(self, labels: Labels) -> int:
+        """Which of this minute's sets of labels these are. They are numbered from 1."""
+        if not labels:
+            return NO_LABELS
+        if self._label_sets is None:
+            asked = [Asked(self._tenant_id)]
+            _, [[rows]] = Database().read(("refused",), asked, minute=self._minute)
+            self._label_sets = {frozenset(row.labels.items()): row.label_set for row in rows}
+        known, key = self._label_sets, frozenset(labels.items())
+        if key not in known and (last := max(known.values(), default=0)) < MAX_LABEL_SETS:
+            known[key] = last + 1
+        return known.get(key, MIXED)
 
 
 def _figures(line: Line) -> Row:

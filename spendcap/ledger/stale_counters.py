@@ -89,4 +89,4 @@ def _calendars(tenants: QuerySet[Tenant]) -> list[tuple[int, Calendar]]:
 
 def _scope(cap: Cap) -> tuple[object, ...]:
     """What the cap counts."""
-    return cap.meter, cap.period, cap.match, cap.per
+    return cap.meter, cap.period, cap.match, cap.per, cap.unlabelled == "skip"

@@ -19,7 +19,7 @@ from spendcap.db.database import Database
 from spendcap.db.locks import SlowWorkError
 from spendcap.models import Entry, Tally
 from spendcap.models.functions import Member
-from spendcap.reports.sums import Sums, held_sums, window_sums, with_labels
+from spendcap.reports.sums import Sums, covered, held_sums, window_sums
 from spendcap.rules.caps import SHARED, Cap
 from spendcap.rules.windows import Window
 
@@ -58,7 +58,8 @@ class Scope(NamedTuple):
     def key(self) -> tuple[Any, ...]:
         """The same from one window to the next."""
         cap = self.cap
-        return self.tenant_id, cap.name, cap.meter, cap.period, cap.per, *sorted(cap.match.items())
+        labels = cap.per, cap.skips, *sorted(cap.match.items())
+        return self.tenant_id, cap.name, cap.meter, cap.period, *labels
 
     @property
     def digest(self) -> str:
@@ -82,7 +83,7 @@ class Scope(NamedTuple):
     def rows(self, entries: QuerySet[Entry]) -> Any:
         """Those of the cap's meter and labels, each with its id, at, value and amount."""
         cap = self.cap
-        counted = with_labels(entries.filter(meter=cap.meter), cap.match)
+        counted = covered(entries.filter(meter=cap.meter), cap)
         valued = counted.annotate(value=Member("labels", cap.per) if cap.per else Value(SHARED))
         return valued.values_list("id", "at", "value", "amount", named=True)
 

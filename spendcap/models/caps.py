@@ -10,6 +10,7 @@ from spendcap.rules.windows import PERIODS, Window
 
 PLATFORM = Q(tenant=None, plan=None)
 IN_FORCE = Q(cap__isnull=False)  # of tallies
+UNLABELLED = get_args(rules.Unlabelled)
 
 
 class Cap(models.Model):
@@ -29,6 +30,11 @@ class Cap(models.Model):
     match = models.JSONField(default=dict, blank=True)
     per = models.CharField(max_length=64, blank=True)
     alert_at = models.JSONField(default=list, blank=True)
+    unlabelled = models.CharField(
+        max_length=6, choices=choices(UNLABELLED), default="share", db_default="share"
+    )
+
+    _overrides: dict[str, int] | None = None
 
     class Meta:
         ordering = ["name"]
@@ -43,6 +49,8 @@ class Cap(models.Model):
             rule("cap_period", Q(period__in=PERIODS)),
             rule("cap_mode", Q(mode__in=get_args(rules.Mode))),
             rule("cap_platform_has_no_per", ~PLATFORM | Q(per="")),
+            rule("cap_unlabelled", Q(unlabelled__in=UNLABELLED)),
+            rule("cap_unlabelled_needs_per", Q(unlabelled="share") | ~Q(per="")),
         ]
 
     def __str__(self) -> str:
@@ -51,6 +59,18 @@ class Cap(models.Model):
     @property
     def source(self) -> rules.Source:
         return rules.source_of(self.tenant_id, self.plan_id)
+
+    @property
+    def overrides(self) -> dict[str, int]:
+        """Units by `per` value. What is set here is stored only by `setup.overrides.store`."""
+        if self._overrides is None:
+            rows = self.override_rows.all() if self.pk and self.per else ()
+            self._overrides = dict(sorted((row.value, row.amount) for row in rows))
+        return self._overrides
+
+    @overrides.setter
+    def overrides(self, amounts: dict[str, int]) -> None:
+        self._overrides = dict(sorted(amounts.items()))
 
     def as_rule(self) -> rules.Cap:
         return rules.Cap(
@@ -64,7 +84,27 @@ class Cap(models.Model):
             per=self.per,
             alert_at=tuple(self.alert_at),
             id=self.pk,
+            unlabelled=self.unlabelled,
         )
+
+
+class Override(models.Model):
+    """Another amount for one value of a `per` cap. A row each, so that a claim reads only one."""
+
+    cap = models.ForeignKey(Cap, models.CASCADE, related_name="override_rows", db_index=False)
+    value = models.CharField(max_length=200)
+    amount = models.BigIntegerField()
+
+    class Meta:
+        default_permissions = ()  # they are part of their cap
+        constraints = [
+            models.UniqueConstraint(fields=["cap", "value"], name="spendcap_override_once"),
+            rule("override_has_value", ~Q(value="")),
+            rule("override_not_negative", Q(amount__gte=0)),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.cap} for {self.value}"
 
 
 def replaced_by_own(tenant: OuterRef, name: str = "name") -> Exists:
@@ -147,6 +187,7 @@ class TopUp(Idempotent):
     value = models.CharField(max_length=200, blank=True)
     amount = models.BigIntegerField()
     reason = models.TextField()
+    note = models.TextField(blank=True, default="", db_default="")  # for staff alone
     actor = models.CharField(max_length=300)
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField()
@@ -157,7 +198,7 @@ class TopUp(Idempotent):
         constraints = [
             once_per_key("topup"),
             rule("topup_positive", Q(amount__gt=0)),
-            rule("topup_ends_after_start", Q(expires_at__gt=F("created_at"))),
+            rule("topup_ends_after_start", Q(expires_at__gte=F("created_at"))),
         ]
 
     def __str__(self) -> str:

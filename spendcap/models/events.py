@@ -8,9 +8,12 @@ from spendcap.models.base import TENANT_OR_PLATFORM, choices
 from spendcap.models.tenants import Tenant
 from spendcap.rules.destinations import ALERT_KINDS
 
+# The `label_set` of refusals with no labels, and of those past the most sets in a minute.
+NO_LABELS, MIXED = 0, -1
+
 
 class Refusal(models.Model):
-    """All of one minute's refusals for one cause, with the figures of the last."""
+    """All of one minute's refusals for one cause and set of labels, with the last's figures."""
 
     tenant = models.ForeignKey(Tenant, models.CASCADE, related_name="refusals", db_index=False)
     minute = models.DateTimeField(db_index=True)
@@ -26,6 +29,8 @@ class Refusal(models.Model):
     held = models.BigIntegerField(null=True)
     requested = models.BigIntegerField(null=True)
     labels = models.JSONField()
+    # Numbers the sets of labels within the tenant's minute, so that the key holds none of them.
+    label_set = models.SmallIntegerField(default=NO_LABELS, db_default=NO_LABELS)
     detail = models.TextField()
     count = models.BigIntegerField()
     last_at = models.DateTimeField()
@@ -33,13 +38,20 @@ class Refusal(models.Model):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["tenant", "minute", "code", "shadow", "source", "cap_name", "value"],
+                fields=[
+                    *("tenant", "minute", "label_set"),
+                    *("code", "shadow", "source", "cap_name", "value"),
+                ],
                 name="spendcap_refusal_once_a_minute",
             )
         ]
 
     def __str__(self) -> str:
         return self.detail
+
+    @property
+    def mixed(self) -> bool:
+        return self.label_set == MIXED
 
 
 class Alert(models.Model):
@@ -56,6 +68,8 @@ class Alert(models.Model):
     window_end = models.DateTimeField()
     cap = models.BigIntegerField()
     spent = models.BigIntegerField()
+    # Before its write, the line stood short of the mark. Only such an alert can come again.
+    crossed = models.BooleanField(default=False, db_default=False, editable=False)
     created_at = models.DateTimeField()
     dispatched_at = models.DateTimeField(null=True)
 
@@ -69,6 +83,7 @@ class Alert(models.Model):
             models.UniqueConstraint(
                 TENANT_OR_PLATFORM,
                 *("cap_name", "meter", "period", "value", "window_start", "kind", "threshold"),
+                "cap",
                 name="spendcap_alert_once",
             )
         ]

@@ -79,6 +79,7 @@ class Adjustment(Idempotent):
     amounts = models.JSONField()
     labels = models.JSONField()
     reason = models.TextField()
+    note = models.TextField(blank=True, default="", db_default="")  # for staff alone
     actor = models.CharField(max_length=300)
     at = models.DateTimeField()
     created_at = models.DateTimeField()

@@ -1,18 +1,19 @@
 """Where a tenant's caps stand."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
 from django.db.models import Q, QuerySet
 
 from spendcap import models
-from spendcap.models.caps import IN_FORCE, PLATFORM
+from spendcap.models.caps import IN_FORCE, PLATFORM, Override
 from spendcap.models.functions import database_now
 from spendcap.reports.sums import Sums, window_sums
 from spendcap.rules.amounts import Labels
-from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, topped_up
-from spendcap.rules.windows import Calendar, Window
+from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, line_for
+from spendcap.rules.windows import Calendar
 
 
 def caps_of(tenant: models.Tenant | None) -> list[Cap]:
@@ -44,6 +45,7 @@ def budget_lines(
     }
     tenant_id = tenant.pk if tenant else None
     top_ups = by_tenant(top_ups_at(at).filter(tenant=tenant))[tenant_id]
+    overrides = overrides_of(caps, value__in=labels.values()) if labels else {}
     lines = []
     for cap in caps:
         window = cap.window(tenant.calendar if tenant else Calendar(), at)
@@ -52,19 +54,14 @@ def budget_lines(
             sums = counters.get((cap.id, window, value), Sums())
         else:  # Reads store no counters.
             sums = window_sums(tenant_id, cap, window, value).get(value, Sums())
-        lines.append(line_of(cap, window, value, sums, top_ups))
+        lines.append(line_for(cap, window, value, sums, top_ups, overrides.get((cap.id, value))))
     return lines
 
 
-def line_of(cap: Cap, window: Window, value: str, sums: Sums, top_ups: list[TopUp]) -> Line:
-    return Line(
-        cap=cap,
-        window=window,
-        value=value,
-        spent=sums.spent,
-        held=sums.held,
-        topped_up=topped_up(cap, value, top_ups),
-    )
+def overrides_of(caps: Iterable[Cap], **only: Any) -> dict[tuple[int, str], int]:
+    """By cap's id and value. With no `per` cap among them, it needs no query."""
+    rows = Override.objects.filter(cap__in={cap.id for cap in caps if cap.per}, **only)
+    return {(cap, value): units for cap, value, units in rows.values_list("cap", "value", "amount")}
 
 
 def top_ups_at(moment: datetime) -> QuerySet[models.TopUp]:

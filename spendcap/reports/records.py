@@ -53,6 +53,8 @@ def cap(row: models.Cap) -> Record:
         "match": row.match,
         "per": row.per or None,
         "alert_at": row.alert_at,
+        "overrides": {value: amount(units, row.meter) for value, units in row.overrides.items()},
+        "unlabelled": row.unlabelled,
     }
 
 
@@ -107,6 +109,7 @@ def top_up(row: models.TopUp) -> Record:
         "amount": amount(row.amount, row.meter),
         "labels": {row.per: row.value} if row.value else {},
         "reason": row.reason,
+        "note": row.note,
         "created_at": moment(row.created_at),
         "expires_at": moment(row.expires_at),
     }
@@ -118,6 +121,7 @@ def adjustment(row: models.Adjustment) -> Record:
         "amounts": amounts(row.amounts),
         "labels": row.labels,
         "reason": row.reason,
+        "note": row.note,
         "at": moment(row.at),
         "created_at": moment(row.created_at),
     }
@@ -157,6 +161,7 @@ def refusal(row: models.Refusal) -> Record:
         "meter": row.meter or None,
         **{name: None if n is None else amount(n, row.meter) for name, n in figures.items()},
         "labels": row.labels,
+        "mixed": row.mixed,
     }
 
 

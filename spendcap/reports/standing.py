@@ -1,8 +1,9 @@
 """Where the caps of many tenants stand, in a number of queries that does not grow with them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from django.db.models import (
@@ -22,16 +23,18 @@ from django.db.models import (
 from django.db.models.functions import Cast, Coalesce, Least, RowNumber
 
 from spendcap import models
-from spendcap.models.caps import replaced_by_own
-from spendcap.reports.budget import by_tenant, line_of, top_ups_at
+from spendcap.models.caps import Override, replaced_by_own
+from spendcap.reports.budget import by_tenant, overrides_of, top_ups_at
 from spendcap.reports.sight import EVERYTHING, Sight
 from spendcap.reports.sums import Sums
 from spendcap.reports.unbuilt import find_unbuilt, of_tenants, recently_changed, sum_unbuilt
-from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force
+from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, line_for
 from spendcap.rules.windows import Window
 
 NEAR = 0.8
 _ALMOST = 1 - 1e-9
+# Of counters. Few values have an override, so most counters need no look-up.
+_MAYBE_OVERRIDDEN = Q(value__in=Override.objects.values("value"))
 
 
 def share(line: Line) -> float:
@@ -72,13 +75,15 @@ class Standing:
         counters = self._counters(self._tenant_ids).filter(tally__cap__mode="enforce")
         if near_only:  # before top-ups, which can only lower a share
             four_fifths = F("tally__cap__amount") - F("tally__cap__amount") / 5
-            counters = counters.filter(Q(used__gte=four_fifths) | Q(tally__cap__amount=0))
+            near = Q(used__gte=four_fifths) | Q(tally__cap__amount=0)
+            counters = counters.filter(near | _MAYBE_OVERRIDDEN)
         shares = dict(counters.values_list("tally__tenant").annotate(most=Max("share")))
         top_ups = self._top_ups_of(self._tenant_ids)
+        overrides = overrides_of(each.cap for each in self._unbuilt)
         for tenant_id, cap, window, _ in self._unbuilt:
             if cap.mode == "enforce":
                 sums = self._summed.get((tenant_id, cap.id), {})
-                tightest = share(_lines(cap, window, sums, top_ups[tenant_id])[0])
+                tightest = share(_lines(cap, window, sums, top_ups[tenant_id], overrides)[0])
                 shares[tenant_id] = max(tightest, shares.get(tenant_id, 0))
         return {whose: most for whose, most in shares.items() if most >= NEAR or not near_only}
 
@@ -101,6 +106,7 @@ class Standing:
         ):
             counted[tenant_id, cap_id][value] = Sums(*sums)
         top_ups, known = self._top_ups_of(ids), self._summed | counted
+        overrides = overrides_of(chain(*caps.values()))
         return {
             tenant.pk: [
                 _lines(
@@ -108,6 +114,7 @@ class Standing:
                     cap.window(tenant.calendar, self._now),
                     known.get((tenant.pk, cap.id), {}),
                     top_ups[tenant.pk],
+                    overrides,
                 )[:values]
                 for cap in in_force(caps[tenant.pk, None] + caps[None, tenant.plan_id])
                 if self._sight.sees(cap.meter)
@@ -134,10 +141,13 @@ class Standing:
             tally__cap__isnull=False, tally__window_end__gt=self._now
         )
         current = self._sight.rows(current, "tally__cap__meter")
-        counters = of_tenants(current, "tally__tenant", tenant_ids)
+        has_share = ~Q(value=SHARED) | Q(tally__cap__unlabelled="share")
+        counters = of_tenants(current.filter(has_share), "tally__tenant", tenant_ids)
+        own = Override.objects.filter(cap=OuterRef("tally__cap"), value=OuterRef("value"))
+        override = Case(When(_MAYBE_OVERRIDDEN, then=Subquery(own.values("amount"))))
         return counters.alias(
             used=F("spent") + F("held"),
-            limit=F("tally__cap__amount")
+            limit=Coalesce(override, "tally__cap__amount")
             + Case(
                 When(tally__tenant__in=topped, then=Coalesce(extra, 0)),
                 default=0,
@@ -154,10 +164,17 @@ class Standing:
         return by_tenant(of_tenants(self._top_ups, "tenant", tenant_ids))
 
 
-def _lines(cap: Cap, window: Window, sums: dict[str, Sums], top_ups: list[TopUp]) -> list[Line]:
-    """Tightest first."""
+def _lines(
+    cap: Cap,
+    window: Window,
+    sums: dict[str, Sums],
+    top_ups: list[TopUp],
+    overrides: Mapping[tuple[int, str], int],
+) -> list[Line]:
+    """Tightest first. While nobody with a share has spent, an empty line stands for the cap."""
     lines = [
-        line_of(cap, window, value, each, top_ups)
+        line_for(cap, window, value, each, top_ups, overrides.get((cap.id, value)))
         for value, each in sorted((sums or {SHARED: Sums()}).items())
-    ]
+        if cap.has_share(value)
+    ] or [Line(cap, window)]
     return sorted(lines, key=lambda line: (share(line), line.spent + line.held), reverse=True)

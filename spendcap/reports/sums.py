@@ -29,6 +29,12 @@ def with_labels(rows: QuerySet[M], labels: Labels) -> QuerySet[M]:
     return rows.filter(*(Exact(Member("labels", key), value) for key, value in labels.items()))
 
 
+def covered(rows: QuerySet[M], cap: Cap) -> QuerySet[M]:
+    """`Cap.covers` for queries."""
+    rows = with_labels(rows, cap.match)
+    return rows.exclude(Exact(Member("labels", cap.per), SHARED)) if cap.skips else rows
+
+
 def window_sums(
     tenant_id: int | None, cap: Cap, window: Window, only: str | None = None
 ) -> dict[str, Sums]:
@@ -64,7 +70,7 @@ def sum_rows(cap: Cap, window: Window, only: Q, **groups: Any) -> Iterator[Query
         (claims, granted, "held"),
     ]
     for rows, amount, column in parts:
-        rows = with_labels(rows.filter(only), cap.match)
+        rows = covered(rows.filter(only), cap)
         grouped = rows.values(column=Value(column), value=value, **groups)
         yield grouped.annotate(**exact_sum("sum", amount))
 

@@ -120,7 +120,8 @@ def sum_unbuilt(unbuilt: list[Unbuilt]) -> dict[tuple[int, int], dict[str, Sums]
     scopes = defaultdict(list)
     for each in unbuilt:
         cap = each.cap
-        scopes[cap.meter, cap.per, tuple(sorted(cap.match.items())), each.window].append(each)
+        match = tuple(sorted(cap.match.items()))
+        scopes[cap.meter, cap.per, cap.skips, match, each.window].append(each)
     alike = list(scopes.values())
     sums: dict[tuple[int, int], dict[str, Sums]] = defaultdict(lambda: defaultdict(Sums))
     for start in range(0, len(alike), _SCOPES_PER_QUERY):

@@ -6,7 +6,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from spendcap.rules import limits
-from spendcap.rules.caps import Mode
+from spendcap.rules.caps import Mode, Unlabelled
 from spendcap.rules.claims import OnExpiry
 from spendcap.rules.fields import (
     Amount,
@@ -19,6 +19,7 @@ from spendcap.rules.fields import (
     MeterName,
     Moment,
     Name,
+    Note,
     PriceContext,
     Reason,
     Seconds,
@@ -112,6 +113,12 @@ class CapBody(TypedDict, total=False):
     """Count only claims with these labels."""
     per: LabelKey | None
     """Keep a counter for each value of this label."""
+    overrides: Annotated[
+        dict[LabelValue, Amount], Field(max_length=limits.MAX_OVERRIDES, examples=[{"ceo": "8"}])
+    ]
+    """Another amount for these values of `per`."""
+    unlabelled: Unlabelled
+    """Claims that lack the `per` label share one counter, skip the cap, or are refused."""
     alert_at: Annotated[
         list[Annotated[int, Field(ge=1, le=1000)]], Field(max_length=limits.MAX_THRESHOLDS)
     ]
@@ -168,6 +175,8 @@ class KeyBody(TypedDict, total=False):
 class TopUpBody(TypedDict, total=False):
     amount: Required[Amount]
     reason: Required[Reason]
+    note: Note
+    """For staff and admin keys alone. The tenant can read `reason`."""
     expires_at: Moment | None
     labels: LabelSet
     """Whose counter to raise, on a `per` cap."""
@@ -178,5 +187,7 @@ class AdjustmentBody(TypedDict, total=False):
     amounts: Required[Amounts]
     """Signed: a negative amount gives budget back."""
     reason: Required[Reason]
+    note: Note
+    """For staff and admin keys alone. The tenant can read `reason`."""
     labels: LabelSet
     at: Moment

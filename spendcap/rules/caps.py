@@ -11,6 +11,7 @@ from spendcap.rules.windows import LIFETIME, Calendar, Window
 
 Source = Literal["tenant", "plan", "platform"]
 Mode = Literal["enforce", "shadow"]
+Unlabelled = Literal["share", "skip", "refuse"]
 
 # The `per` value of claims that lack the label, and of every claim under a cap with no `per`.
 SHARED = ""
@@ -27,8 +28,18 @@ class Cap(Struct, frozen=True, array_like=True):
     per: str = ""
     alert_at: tuple[int, ...] = ()
     id: int = 0
+    unlabelled: str = "share"  # what becomes of a claim that lacks the `per` label
+
+    @property
+    def skips(self) -> bool:
+        return self.unlabelled == "skip"
+
+    def has_share(self, value: str) -> bool:
+        return value != SHARED or self.unlabelled == "share"
 
     def covers(self, labels: Labels) -> bool:
+        if self.skips and self.per not in labels:
+            return False
         return not self.match or self.match.items() <= labels.items()
 
     def value_of(self, labels: Labels) -> str:
@@ -58,7 +69,7 @@ class TopUp(NamedTuple):
 
 
 def topped_up(cap: Cap, value: str, top_ups: Iterable[TopUp]) -> int:
-    if cap.source == "platform":
+    if cap.source == "platform" or not cap.has_share(value):
         return 0
     return sum(up.amount for up in top_ups if up[:4] == (cap.name, cap.meter, cap.per, value))
 
@@ -72,10 +83,21 @@ class Line(Struct, frozen=True):
     spent: int = 0
     held: int = 0
     topped_up: int = 0
+    override: int | None = None  # this value's own amount, in place of the cap's
+
+    @property
+    def amount(self) -> int:
+        """What each window allows, before top-ups."""
+        return self.cap.amount if self.override is None else self.override
 
     @property
     def limit(self) -> int:
-        return self.cap.amount + self.topped_up
+        return self.amount + self.topped_up
+
+    @property
+    def lacks_label(self) -> bool:
+        """It stands for the claims that the cap refuses because they lack its label."""
+        return self.value == SHARED and self.cap.unlabelled == "refuse"
 
     @property
     def remaining(self) -> int:
@@ -87,9 +109,8 @@ class Line(Struct, frozen=True):
         return None if self.window == LIFETIME else self.window.end
 
     def moved(self, spent: int, held: int) -> "Line":
-        return Line(
-            self.cap, self.window, self.value, self.spent + spent, self.held + held, self.topped_up
-        )
+        spent, held = self.spent + spent, self.held + held
+        return Line(self.cap, self.window, self.value, spent, held, self.topped_up, self.override)
 
     def describe(self, show: Callable[[int], Any]) -> dict[str, Any]:
         """The design's budget line, with each amount as `show` writes it."""
@@ -111,6 +132,21 @@ class Line(Struct, frozen=True):
             "value": self.value or None,
             "topped_up": show(self.topped_up),
         }
+
+
+def line_for(
+    cap: Cap,
+    window: Window,
+    value: str,
+    sums: tuple[int, int],
+    top_ups: Iterable[TopUp] = (),
+    override: int | None = None,
+) -> Line:
+    """`sums` are what is spent and held. Claims that must have a label, and lack it, get 0."""
+    if value == SHARED and cap.unlabelled == "refuse":
+        override = 0
+    extra = topped_up(cap, value, top_ups) if top_ups else 0
+    return Line(cap, window, value, *sums, extra, override)
 
 
 def without_platform_figures(line: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ MAX_LABELS = 16
 MAX_LABEL_LENGTH = 200
 MAX_CAPS = 50  # for each tenant, each plan and the platform
 MAX_THRESHOLDS = 10
+MAX_OVERRIDES = 1000  # for each cap
 MAX_TTL_SECONDS = 24 * 60 * 60
 DEFAULT_TTL_SECONDS = 900
 MAX_PAGE_SIZE = 1000

@@ -16,8 +16,11 @@ def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> Bu
     plain = partial(to_json, decimals=decimals(cap.meter))
     requested = request.ask.amounts.get(cap.meter, 0)
     described = line.describe(number)
+    helps_at = None if line.lacks_label else line.resets_at
     if cap.source == "platform":  # its figures are not for a tenant's eyes
         detail = f"the platform's cap {cap.name!r} has too little {cap.meter} left"
+    elif line.lacks_label:
+        detail = f"cap {cap.name!r} refuses claims that lack the label {cap.per!r}"
     else:
         whose = f" for {cap.per} {line.value!r}" if line.value else ""
         detail = (
@@ -31,7 +34,7 @@ def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> Bu
         spent=described["spent"],
         requested=number(requested),
         line=described,
-        retry_after=ceil((line.resets_at - now).total_seconds()) if line.resets_at else None,
+        retry_after=ceil((helps_at - now).total_seconds()) if helps_at else None,
     )
 
 

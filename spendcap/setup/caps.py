@@ -8,11 +8,11 @@ from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger import stale_counters, tallies
+from spendcap.ledger import stale_counters, tallies, top_up_ends
 from spendcap.ledger.building import building
 from spendcap.ledger.counters import MOST_FOR_PLATFORM
 from spendcap.ledger.prices import with_model
-from spendcap.models import Cap
+from spendcap.models import Cap, TopUp
 from spendcap.models.functions import database_now
 from spendcap.models.meters import decimals
 from spendcap.reports import records
@@ -20,7 +20,9 @@ from spendcap.rules.amounts import decimals_of, to_units
 from spendcap.rules.bodies import CapBody
 from spendcap.rules.fields import CapName, check
 from spendcap.rules.limits import MAX_CAPS
+from spendcap.rules.overrides import check_needs_per, read_overrides
 from spendcap.rules.windows import Calendar
+from spendcap.setup import overrides
 from spendcap.setup.plans import find_plan
 
 
@@ -28,6 +30,12 @@ class _Owner(NamedTuple):
     columns: dict[str, int | None]
     name: str
     tenant: str = ""
+
+    def top_ups(self, cap_name: str) -> dict[str, Any]:
+        """Finds those of this name that its tenants have. No platform cap has any."""
+        if plan_id := self.columns["plan_id"]:
+            return {"tenant__plan": plan_id, "cap_name": cap_name}
+        return {"tenant": self.columns["tenant_id"], "cap_name": cap_name}
 
 
 @reaching_database()
@@ -52,11 +60,13 @@ def put_cap(
         if old is None and siblings.count() >= MAX_CAPS:
             raise InvalidError(f"{owner.name} already has {MAX_CAPS} caps, the most", field="name")
         cap = Cap(pk=old.pk if old else None, name=name, **owner.columns, **fields)
-        cap.save()
+        with top_up_ends.following_caps(actor, **owner.top_ups(name)):
+            cap.save()
         stale_counters.delete_for_caps([(old, cap)])
         if platform and not cap.tallies.exists():
             _start_counting(cap)
         _audit(actor, owner, name, old, cap)
+        overrides.store([(old, cap)])
     return cap, old is None
 
 
@@ -75,7 +85,10 @@ def delete_cap(
         if cap is None:
             raise NotFoundError(f"{owner.name} has no cap {name!r}")
         _audit(actor, owner, name, cap, None)
-        cap.delete()
+        if tenant:  # even if its plan's cap takes its place
+            top_up_ends.end(TopUp.objects.filter(**owner.top_ups(name)), actor)
+        with top_up_ends.following_caps(actor, **owner.top_ups(name)):
+            cap.delete()
         stale_counters.uncover_plans_cap(cap)
 
 
@@ -91,13 +104,17 @@ def _start_counting(platform_cap: Cap) -> None:
 
 def _read(body: CapBody) -> dict[str, Any]:
     places = decimals_of(body["meter"], decimals, field="meter")
+    per, unlabelled = body.get("per") or "", body.get("unlabelled", "share")
+    check_needs_per(per, body.get("overrides", {}), unlabelled)
     return {
         "meter": body["meter"],
         "amount": to_units(body["amount"], places, field="amount"),
         "period": body["period"],
         "mode": body.get("mode", "enforce"),
         "match": with_model(body.get("match", {}), field="match"),
-        "per": body.get("per") or "",
+        "per": per,
+        "overrides": read_overrides(per, body.get("overrides", {}), places, with_model),
+        "unlabelled": unlabelled,
         "alert_at": sorted(set(body.get("alert_at", []))),
     }
 

@@ -15,6 +15,7 @@ from spendcap.errors import NotFoundError
 from spendcap.ledger.building import building
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.caps import PLATFORM
+from spendcap.reports import records
 from spendcap.reports.budget import caps_of
 from spendcap.rules import caps as rules
 from spendcap.setup.caps import put_cap
@@ -59,6 +60,5 @@ def edit_cap_amount(
         old = next((cap for cap in caps if cap.name == name and cap.source != "platform"), None)
         if old is None:
             raise NotFoundError(f"tenant {tenant} has no cap {name!r}")
-        kept: Any = {field: getattr(old, field) for field in ("meter", "period", "mode")}
-        kept |= {"match": dict(old.match), "per": old.per or None, "alert_at": [*old.alert_at]}
-        return put_cap(name, tenant=tenant, actor=actor, amount=amount(old), **kept)[0]
+        fields = records.cap(Cap.objects.get(pk=old.id)) | {"amount": amount(old)}
+        return put_cap(tenant=tenant, actor=actor, **fields)[0]

@@ -9,7 +9,7 @@ from django.db.models import ProtectedError
 from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.errors import InvalidError
-from spendcap.ledger import stale_counters
+from spendcap.ledger import stale_counters, top_up_ends
 from spendcap.ledger.building import building
 from spendcap.models import Plan, Tenant
 from spendcap.reports import records
@@ -42,7 +42,8 @@ def _change(slug: str, fields: dict[str, Any], actor: str) -> Tenant:
         tenant = copy(old)
         for name, value in fields.items():
             setattr(tenant, name, value)
-        tenant.save()
+        with top_up_ends.following_caps(actor, tenant=locked.id):
+            tenant.save()
         stale_counters.delete_for_tenants([(old, tenant)])
         before, after = records.tenant(old), records.tenant(tenant)
         audit.record(actor, "tenant", slug, before, after, tenant=slug)

@@ -9,9 +9,10 @@ from spendcap.errors import SpendcapError
 from spendcap.rules import claims
 from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
 from spendcap.rules.bodies import CapBody
-from spendcap.rules.caps import Cap, Line, in_force
+from spendcap.rules.caps import Cap, Line, in_force, line_for
 from spendcap.rules.claims import Booked, Claim
 from spendcap.rules.operations import Open, with_model
+from spendcap.rules.overrides import check_needs_per, read_overrides
 from spendcap.rules.windows import Calendar
 
 
@@ -42,6 +43,7 @@ class FakeTenant:
     calendar: Calendar = field(default_factory=Calendar)
     stopped: str | None = None
     named_caps: dict[str, Cap] = field(default_factory=dict)
+    overrides: dict[str, dict[str, int]] = field(default_factory=dict)  # by cap's name
     claims: dict[str, Claim] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
 
@@ -51,6 +53,9 @@ class FakeTenant:
 
     def set_cap(self, name: str, body: CapBody) -> None:
         places = decimals_of(body["meter"], self.decimals, field="meter")
+        per, unlabelled = body.get("per") or "", body.get("unlabelled", "share")
+        check_needs_per(per, body.get("overrides", {}), unlabelled)
+        overrides = read_overrides(per, body.get("overrides", {}), places, with_model)
         self.named_caps[name] = Cap(
             name=name,
             meter=body["meter"],
@@ -58,8 +63,10 @@ class FakeTenant:
             period=body["period"],
             mode=body.get("mode", "enforce"),
             match=with_model(body.get("match", {}), field="match"),
-            per=body.get("per") or "",
+            per=per,
+            unlabelled=unlabelled,
         )
+        self.overrides[name] = overrides
 
     def covering(self, labels: Labels) -> list[Line]:
         return [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
@@ -83,7 +90,8 @@ class FakeTenant:
     def lines(self, labels: Labels, at: datetime) -> Iterator[Line]:
         """There are no counters to keep: each line is summed from the claims."""
         for cap in self.caps:
-            line = Line(cap, cap.window(self.calendar, at), cap.value_of(labels))
+            window, value = cap.window(self.calendar, at), cap.value_of(labels)
+            line = line_for(cap, window, value, (0, 0), (), self.overrides[cap.name].get(value))
             for claim in self.claims.values():
                 counts = cap.covers(claim.labels) and cap.value_of(claim.labels) == line.value
                 if counts and line.window.covers(claim.created_at):

@@ -1,5 +1,7 @@
 """Each named constraint, against a bad row written past the services."""
 
+from datetime import timedelta
+
 import pytest
 from django.db import IntegrityError
 from django.db.models import F
@@ -8,6 +10,7 @@ from django.db.transaction import atomic
 from spendcap import models, services
 from spendcap.alerts import deliveries
 from spendcap.ledger import totals
+from spendcap.models.caps import Override
 from tests.services.helpers import dollar_cap, refused, spend
 
 
@@ -41,12 +44,17 @@ BAD_ROWS = {
     "cap_period": change(models.Cap, period="year"),
     "cap_mode": change(models.Cap, mode="off"),
     "cap_platform_has_no_per": change(models.Cap, PLATFORM, per="user"),
+    "cap_unlabelled": change(models.Cap, {"per": "user"}, unlabelled="ignore"),
+    "cap_unlabelled_needs_per": change(models.Cap, unlabelled="skip"),
+    "override_once": copy(Override),
+    "override_has_value": change(Override, value=""),
+    "override_not_negative": change(Override, amount=-1),
     "counter_once": copy(models.Counter),
     "tally_once": copy(models.Tally, {"tenant": None}),
     "counter_held_not_negative": change(models.Counter, held=-1),
     "topup_once_per_key": copy(models.TopUp),
     "topup_positive": change(models.TopUp, amount=0),
-    "topup_ends_after_start": change(models.TopUp, expires_at=F("created_at")),
+    "topup_ends_after_start": change(models.TopUp, expires_at=F("created_at") - timedelta(1)),
     "claim_state": change(models.Claim, state="lost"),
     "adjustment_once_per_key": copy(models.Adjustment),
     "adjustment_has_reason": change(models.Adjustment, reason=""),
@@ -73,6 +81,7 @@ def one_of_everything(acme):
     services.put_price("mine", input=1, output=1)
     dollar_cap(5, name="own")
     dollar_cap(5, plan="free")
+    dollar_cap(5, name="each", per="user", overrides={"ceo": 8})
     dollar_cap(5, platform=True)
     spend(1)
     assert refused(9)

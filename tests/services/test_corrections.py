@@ -28,15 +28,6 @@ def test_a_top_up_counts_until_it_lapses(clock):
     assert refused(1)
 
 
-def test_a_top_up_ends_with_its_window_even_if_the_period_grows(clock):
-    dollar_cap(1)
-    top_up(5, expires_at=clock.now + timedelta(days=9))
-    dollar_cap(1, "month")
-    assert stands()[2] == "6"
-    clock.advance(hours=12)
-    assert stands()[2] == "1"
-
-
 def test_a_top_up_raises_one_value_of_one_meter():
     dollar_cap(1, per="user")
     top_up(1, labels={"user": "a"})

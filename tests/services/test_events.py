@@ -2,7 +2,7 @@ import pytest
 
 from spendcap import errors, services
 from spendcap.ledger import upkeep
-from spendcap.ledger.events import MAX_REFUSAL_ROWS
+from spendcap.ledger.events import MAX_LABEL_SETS
 from spendcap.models import Alert, Refusal
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
@@ -51,10 +51,10 @@ def test_a_storm_of_refusals_is_one_row_a_minute(clock):
     dollar_cap(0)
     for _ in range(2):
         services.batch("acme", [{"op": "claim", "amounts": {"usd": 1}}] * 500)
-        assert refused(3, labels={"run": "last"})
+        assert refused(3)
         clock.advance(minutes=1)
     rows = Refusal.objects.values_list("count", "requested", "labels")
-    assert list(rows) == [(501, 3 * 10**9, {"run": "last"})] * 2
+    assert list(rows) == [(501, 3 * 10**9, {})] * 2
     clock.advance(days=31)
     upkeep.sweep()
     assert not Refusal.objects.exists()
@@ -66,8 +66,8 @@ def test_a_storm_over_many_users_is_bounded_too():
         services.batch(
             "acme", [{"op": "claim", "labels": {"user": f"{run}-{n}"}} for n in range(300)]
         )
-    assert Refusal.objects.count() == MAX_REFUSAL_ROWS + 1
-    assert Alert.objects.count() == MAX_REFUSAL_ROWS
+    assert Refusal.objects.count() == MAX_LABEL_SETS + 1
+    assert Alert.objects.count() == MAX_LABEL_SETS
     assert sum(Refusal.objects.values_list("count", flat=True)) == 600
 
 

@@ -1,6 +1,6 @@
 """An admin's changes to a tenant and its caps."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from spendcap.client._calls import Calls, request
@@ -49,8 +49,14 @@ class SetupCalls(Calls):
         match: Labels | None = None,
         per: str | None = None,
         alert_at: Sequence[int] | None = None,
+        overrides: Mapping[str, AmountLike] | None = None,
+        unlabelled: Literal["share", "skip", "refuse"] | None = None,
     ) -> None:
         """Create or replace the cap called `name`. Needs an admin key."""
+        own = {
+            value: checked_amount(meter, each, f"overrides.{value}")
+            for value, each in (overrides or {}).items()
+        }
         body = stated(
             meter=meter,
             amount=checked_amount(meter, amount, "amount"),
@@ -59,6 +65,8 @@ class SetupCalls(Calls):
             match=match,
             per=per,
             alert_at=alert_at,
+            overrides=own or None,
+            unlabelled=unlabelled,
         )
         self._connection.send(Call("PUT", self._cap_path(name), encode(body)))
 
