@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import BigIntegerField, CharField, F, Func, Sum, Value
+from django.db.models import BigIntegerField, BooleanField, CharField, F, Func, Sum, Value
 from django.db.models.expressions import Combinable
 from django.db.transaction import atomic
 from django.utils import timezone
@@ -67,6 +67,27 @@ class Slot(Func):
         # Cut the fraction off first, or 23:59:59.9999 is rounded into the next day.
         template = "(strftime('%%%%s', substr(%(expressions)s, 1, 19)) / %(seconds)d)"
         return self.as_sql(compiler, connection, template=template, **extra)
+
+
+class BookedMuchLater(Func):
+    """Whether an entry was booked over an hour after its `at`. Few are, so their index is small.
+
+    That index has this very text as its condition, so the text must not change.
+    """
+
+    SURELY = timedelta(hours=2)  # SQLite rounds, so leave a margin
+
+    template = "((%(expressions)s) > interval '1 hour')"
+    arg_joiner = " - "
+    output_field = BooleanField()
+
+    def __init__(self) -> None:
+        super().__init__(F("booked_at"), F("at"))
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        template = "((julianday(%(expressions)s)) * 24 > 1)"
+        joiner = ") - julianday("
+        return self.as_sql(compiler, connection, template=template, arg_joiner=joiner, **extra)
 
 
 def exact_sum(name: str, amount: Combinable, **options: Any) -> dict[str, Sum]:

@@ -5,6 +5,7 @@ from django.db.models import Q
 from msgspec import convert
 
 from spendcap.models.base import Idempotent, choices, once_per_key, rule
+from spendcap.models.functions import BookedMuchLater
 from spendcap.models.tenants import Tenant
 from spendcap.rules import claims as rules
 
@@ -121,6 +122,12 @@ class Entry(models.Model):
         indexes = [
             models.Index(fields=["tenant", "at"], name="spendcap_entry_tenant_at"),
             models.Index(fields=["at"], name="spendcap_entry_at"),
+            # For statements, which go by `booked_at`. An ordinary entry is not in it.
+            models.Index(
+                fields=["tenant", "booked_at"],
+                condition=Q(BookedMuchLater()),
+                name="spendcap_entry_late",
+            ),
         ]
         constraints = [
             rule("entry_not_zero", ~Q(amount=0)),

@@ -42,6 +42,11 @@ def all_meters() -> dict[str, int]:
     return {**BUILT_IN_METERS, **dict(Meter.objects.values_list("name", "decimals"))}
 
 
+def all_units() -> dict[str, str]:
+    """Every meter, with the unit that an admin gave it, or ""."""
+    return dict.fromkeys(BUILT_IN_METERS, "") | dict(Meter.objects.values_list("name", "unit"))
+
+
 def new_stamp() -> int:
     return randbits(40)  # small enough that millions add up within 64 bits
 

@@ -10,14 +10,26 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import Model, QuerySet
+from django.db.models.functions import Coalesce
 
 from spendcap.errors import BudgetExceededError, NotFoundError, SpendcapError
-from spendcap.models import Adjustment, Alert, Destination, Refusal
+from spendcap.models import Adjustment, Alert, Destination, Refusal, Tenant
 from spendcap.models.meters import all_meters
 from spendcap.rules.amounts import USD
 
 M = TypeVar("M", bound=Model)
 T = TypeVar("T")
+
+# `hiding_tenants` for the key `k`, inside the statement that finds it, so that it costs no query.
+# It names the one role that sees cost, so a new role starts out without.
+KEY_HIDES_COST = """
+    CASE WHEN k.tenant_id IS NULL OR k.role = 'spend' THEN false ELSE NOT COALESCE(
+        (SELECT show_cost FROM spendcap_tariff f WHERE f.tenant_id = k.tenant_id),
+        (SELECT show_cost FROM spendcap_tariff f WHERE f.plan_id =
+            (SELECT t.plan_id FROM spendcap_tenant t WHERE t.id = k.tenant_id)),
+        true
+    ) END
+"""
 
 NO_FIGURES = "the operator's limit has too little left"
 _FIGURES = ("cap", "spent", "held", "remaining", "topped_up", "requested", "balance", "overdraft")
@@ -28,7 +40,11 @@ _names_cost = re.compile(rf"\b{USD}\b").search
 
 def hiding_tenants(tenant_ids: Collection[int]) -> dict[int, str]:
     """Those of these tenants whose tariff hides cost, each with the meter that it pays in."""
-    return {}  # there are no tariffs yet
+    tariffs = Tenant.objects.filter(pk__in=tenant_ids).annotate(
+        shows=Coalesce("tariff__show_cost", "plan__tariff__show_cost"),
+        pays_in=Coalesce("tariff__meter", "plan__tariff__meter"),
+    )
+    return dict(tariffs.filter(shows=False).values_list("pk", "pays_in"))
 
 
 class Sight(NamedTuple):

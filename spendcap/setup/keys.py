@@ -16,6 +16,7 @@ from spendcap.db.sql import one_of
 from spendcap.errors import InvalidError, NotAuthenticatedError, NotFoundError
 from spendcap.models import ApiKey, Tenant
 from spendcap.reports import records
+from spendcap.reports.sight import KEY_HIDES_COST
 from spendcap.rules.bodies import KeyBody, Role
 from spendcap.rules.fields import check
 from spendcap.rules.permits import Permit
@@ -59,8 +60,9 @@ def authenticate_all(secrets: Iterable[str]) -> dict[str, Caller | NotAuthentica
     found: dict[str, Caller | NotAuthenticatedError] = {}
     used = []
     for row in database.run(_find(database.postgres), params):
-        digest, expired, used_lately, key_id, name, role, tenant, permit = row
-        caller = Caller(key_id, name, role, tenant, permit and _read_permit(permit))
+        digest, expired, used_lately, key_id, name, role, tenant, permit, hides_cost = row
+        permit = permit and _read_permit(permit)
+        caller = Caller(key_id, name, role, tenant, permit, bool(hides_cost))
         found[digest] = NotAuthenticatedError(_EXPIRED) if expired else caller
         if not (expired or used_lately):
             used.append(key_id)
@@ -74,10 +76,11 @@ def authenticate_all(secrets: Iterable[str]) -> dict[str, Caller | NotAuthentica
 
 def _find(postgres: bool) -> str:
     """One look-up for each digest, which no plan can turn into a scan of all keys."""
-    select = """
+    select = f"""
         SELECT digest, expires_at <= %(now)s, last_used_at > %(lately)s, id, name, role,
-            (SELECT slug FROM spendcap_tenant t WHERE t.id = tenant_id), CAST(permit AS text)
-        FROM spendcap_apikey WHERE revoked_at IS NULL AND digest
+            (SELECT slug FROM spendcap_tenant t WHERE t.id = tenant_id), CAST(permit AS text),
+            {KEY_HIDES_COST}
+        FROM spendcap_apikey k WHERE revoked_at IS NULL AND digest
     """
     if not postgres:
         return select + one_of("digests", postgres)
