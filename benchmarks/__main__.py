@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import claims
+from benchmarks import bills, claims
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -15,6 +15,7 @@ GROUPS = {
     "prices": claims.prices,
     "refusals": claims.refusals,
     "neighbours": claims.neighbours,
+    "bills": bills.month,
     "sqlite": claims.sqlite,
     "soak": claims.soak,
 }

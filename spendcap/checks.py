@@ -61,6 +61,9 @@ def own_settings(**kwargs: Any) -> list[checks.CheckMessage]:
         faults["SPENDCAP_JOBS_PER_TENANT"] = "must be at least 1"
     if conf.job_retention().total_seconds() <= 0:
         faults["SPENDCAP_JOB_RETENTION_DAYS"] = "must be above 0"
+    for name in ("SPENDCAP_BILL_ALERT_PERCENT", "SPENDCAP_BILL_ALERT_USD"):
+        if not 0 <= getattr(settings, name, 0) <= 10**9:
+            faults[name] = "must be from 0 to a billion"
     for name in _POSITIVE:
         if (value := getattr(settings, name, None)) is not None and not value > 0:
             faults[name] = "must be above 0"

@@ -60,6 +60,16 @@ def provider_seconds() -> float:
     return getattr(settings, "SPENDCAP_PROVIDER_SECONDS", 600)
 
 
+def bill_alert_percent() -> float:
+    """A day's bill raises an alert if it differs from the ledger by more than this share of it."""
+    return getattr(settings, "SPENDCAP_BILL_ALERT_PERCENT", 5)
+
+
+def bill_alert_usd() -> float:
+    """And by more than this many dollars."""
+    return getattr(settings, "SPENDCAP_BILL_ALERT_USD", 1)
+
+
 def has_mailers() -> bool:
     """From Django 6.1 on, a project may set MAILERS, and then has no EMAIL_* settings."""
     return django.VERSION >= (6, 1) and hasattr(settings, "MAILERS")

@@ -16,5 +16,6 @@ BEAT_SCHEDULE = {
     **_every(2, "spendcap.dispatch_alerts"),
     **_every(15, "spendcap.advance_totals"),
     **_every(2, "spendcap.resume_jobs"),
+    **_every(30, "spendcap.watch_bills"),
     **_every(600, "spendcap.delete_old_results"),
 }

@@ -4,6 +4,8 @@ Each write commits before it returns, so it cannot be made inside an atomic bloc
 """
 
 from spendcap.alerts.destinations import delete_destination, put_destination
+from spendcap.bills.reconciliation import reconciliation
+from spendcap.bills.storing import delete_bill, import_bill
 from spendcap.jobs.submission import cancel_job, submit_job
 from spendcap.ledger.corrections import adjust, top_up
 from spendcap.ledger.figures import budget, usage
@@ -26,6 +28,7 @@ __all__ = [
     "cancel_job",
     "claim",
     "create_key",
+    "delete_bill",
     "delete_cap",
     "delete_destination",
     "delete_plan",
@@ -33,6 +36,7 @@ __all__ = [
     "delete_upstream",
     "end_top_up",
     "extend",
+    "import_bill",
     "put_cap",
     "put_destination",
     "put_meter",
@@ -40,6 +44,7 @@ __all__ = [
     "put_price",
     "put_tenant",
     "put_upstream",
+    "reconciliation",
     "release",
     "remove_tenant",
     "revoke_key",

@@ -6,6 +6,7 @@ from celery import shared_task
 from kombu.exceptions import OperationalError
 
 from spendcap.alerts import deliveries, sending
+from spendcap.bills import fetching
 from spendcap.jobs import line, runners, submission
 from spendcap.ledger import rollups, totals, upkeep
 
@@ -61,6 +62,19 @@ def dispatch_alerts() -> None:
 @shared_task(name="spendcap.send_alerts", ignore_result=True)
 def send_alerts() -> None:
     sending.send_due(call_help=_wake_sender)
+
+
+@shared_task(name="spendcap.watch_bills", ignore_result=True)
+def watch_bills() -> None:
+    """Waits for no provider, since it shares a worker with the expiry of holds."""
+    if fetching.wants_worker():
+        with suppress(OperationalError):  # with the broker down, beat tries again
+            fetch_bills.apply_async(expires=600, retry=False)
+
+
+@shared_task(name="spendcap.fetch_bills", ignore_result=True)
+def fetch_bills() -> None:
+    fetching.fetch_due()
 
 
 def _wake_sender() -> None:

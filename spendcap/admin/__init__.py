@@ -1,3 +1,14 @@
 """The Django admin. Importing a module registers its models on the default site."""
 
-from spendcap.admin import alerts, corrections, events, jobs, keys, ledger, plans, prices, tenants  # noqa: F401
+from spendcap.admin import (  # noqa: F401
+    alerts,
+    bills,
+    corrections,
+    events,
+    jobs,
+    keys,
+    ledger,
+    plans,
+    prices,
+    tenants,
+)

@@ -30,11 +30,12 @@ class DestinationForm(ServiceForm):
         label="Or webhook URL", required=False, widget=text_input(**{"class": "vTextField"})
     )
     kinds = forms.MultipleChoiceField(
-        label="Send when a cap",
+        label="Send when",
         choices=[
-            ("threshold", "reaches an alert level"),
-            ("refusal", "first refuses a claim"),
-            ("overrun", "has an overrun"),
+            ("threshold", "a cap reaches an alert level"),
+            ("refusal", "a cap first refuses a claim"),
+            ("overrun", "a cap has an overrun"),
+            ("bill", "a provider's bill is far from the ledger (never to a tenant)"),
         ],
         initial=list(ALERT_KINDS),
         widget=forms.CheckboxSelectMultiple,

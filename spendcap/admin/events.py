@@ -73,6 +73,7 @@ class KindFilter(ChoiceFilter):
             "meter",
             "destination",
             "delivery",
+            "bill",
         ]
 
 

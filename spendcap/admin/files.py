@@ -93,7 +93,7 @@ class CapFilesAdmin(DownloadsAdmin):
         if request.method != "POST":
             return self.page(request, "import.html", **context)
         try:
-            data, previewed = _sent(request)
+            data, previewed = sent(request)
             changes = import_caps(data, dry_run=True)
             shown = digest({"changes": [change._asdict() for change in changes]})
             if changes and shown == previewed:
@@ -101,13 +101,13 @@ class CapFilesAdmin(DownloadsAdmin):
                 done = f"Imported {summary_in_words(changes)}."
                 self.message_user(request, done, messages.SUCCESS)
                 return HttpResponseRedirect(self.url(request, "tenant"))
-            packed = _packed(data, shown)
+            riding = packed(data, shown)
         except SpendcapError as error:
             return self.page(request, "import.html", problems=error.detail.split("\n"), **context)
         return self.page(
             request,
             "import.html",
-            previewed=packed,
+            previewed=riding,
             is_stale=previewed is not None,
             summary=summary_in_words(changes),
             changes=changes[:PREVIEWED_CHANGES],
@@ -116,20 +116,20 @@ class CapFilesAdmin(DownloadsAdmin):
         )
 
 
-def _packed(data: bytes, shown: str) -> str:
+def packed(data: bytes, shown: str) -> str:
     """The file rides in the form, so that any server can take the confirmation."""
     text = data.decode("latin-1")  # which keeps every byte
-    packed = signing.dumps([text, shown], salt=_SALT, compress=True)
+    signed = signing.dumps([text, shown], salt=_SALT, compress=True)
     limit = settings.DATA_UPLOAD_MAX_MEMORY_SIZE
-    if limit is not None and len(packed) + _REST_OF_FORM_BYTES > limit:
+    if limit is not None and len(signed) + _REST_OF_FORM_BYTES > limit:
         raise TooLargeError(
             "this file is too large for this site's forms (DATA_UPLOAD_MAX_MEMORY_SIZE); "
-            "split it, or use the importcaps command"
+            "split it, or import it from the command line"
         )
-    return packed
+    return signed
 
 
-def _sent(request: HttpRequest) -> tuple[bytes, str | None]:
+def sent(request: HttpRequest) -> tuple[bytes, str | None]:
     """The file and, once it has been previewed, a digest of the changes that were shown."""
     if "file" in request.FILES:
         upload: Any = request.FILES["file"]

@@ -4,6 +4,7 @@ import json
 import logging
 import time
 from collections.abc import Callable
+from datetime import UTC
 from email.utils import parseaddr
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
@@ -122,8 +123,12 @@ def _data(alert: Alert) -> records.Record:
 
 def _link(alert: Alert) -> str | None:
     page, args = ("tenant", [alert.tenant.slug]) if alert.tenant else ("overview", [])
+    query = ""
+    if alert.kind == "bill":
+        day = alert.window_start.astimezone(UTC).date()
+        page, query = "bills", f"?provider={alert.cap_name}&from={day}&to={day}"
     try:
-        path = reverse(f"spendcap:{page}", args=args)
+        path = reverse(f"spendcap:{page}", args=args) + query
     except NoReverseMatch:  # a host need not include our URLs
         return None
     return urljoin(conf.public_url(), path) if conf.public_url() else None

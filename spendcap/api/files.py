@@ -40,6 +40,12 @@ class Imported(TypedDict):
     changes: list[Change]
 
 
+def sent_file(request: Request) -> bytes:
+    if request._request.content_type == "multipart/form-data":
+        raise InvalidError("must be the file itself, as with curl --data-binary", field="body")
+    return wire.read_bytes(request._request)
+
+
 def _file(chunks: Iterator[str], filename: str) -> StreamingHttpResponse:
     return exports.download(chunks, filename, bom=False)
 
@@ -75,9 +81,6 @@ class AllCapsFile(CapsFile):
     def post(self, request: Request) -> HttpResponse:
         """Import tenants and caps, all or nothing. A repeat changes nothing more."""
         dry_run = self.query().get("dry_run", False)
-        if request._request.content_type == "multipart/form-data":
-            raise InvalidError("must be the file itself, as with curl --data-binary", field="body")
-        data = wire.read_bytes(request._request)
-        changes = import_caps(data, dry_run=dry_run, actor=self.caller.actor)
+        changes = import_caps(sent_file(request), dry_run=dry_run, actor=self.caller.actor)
         listed = [change._asdict() for change in changes]
         return wire.answer({"dry_run": dry_run, **summary(changes), "changes": listed})

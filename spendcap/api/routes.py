@@ -2,6 +2,7 @@
 
 from spendcap.api import (
     alerts,
+    bills,
     caps,
     claims,
     files,
@@ -62,6 +63,10 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("alerts", "destinations/{destination}/test", alerts.SendTest),
     ("alerts", "deliveries", alerts.Deliveries),
     ("alerts", "deliveries/{delivery}/resend", alerts.SendAgain),
+    ("bills", "bills.csv", bills.BillFile),
+    ("bills", "bills", bills.Bills),
+    ("bills", "reconciliation", bills.Reconciliation),
+    ("bills", "reconciliation.csv", bills.ReconciliationFile),
     ("csv", "tenants/{tenant}/entries.csv", files.EntriesFile),
     ("csv", "tenants/{tenant}/usage.csv", files.UsageFile),
     ("csv", "tenants/{tenant}/caps.csv", files.CapsFile),

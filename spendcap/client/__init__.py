@@ -1,6 +1,7 @@
 """The Python client of a spendcap server, and the transport that meters an SDK. No Django."""
 
 from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
+from spendcap.client._bills import BilledDay, Reconciled
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
 from spendcap.client._instrument import Instrumentation
@@ -15,6 +16,7 @@ __all__ = [
     "AsyncClaim",
     "AsyncClient",
     "AsyncTenant",
+    "BilledDay",
     "BudgetLine",
     "Claim",
     "ClaimRecord",
@@ -22,6 +24,7 @@ __all__ = [
     "Instrumentation",
     "Job",
     "MeteringTransport",
+    "Reconciled",
     "Tenant",
     "TenantSpendCap",
     "Usage",

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import httpx2
 
 from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
+from spendcap.client._bills import BillCalls
 from spendcap.client._calls import request
 from spendcap.client._ceiling import Ceiling
 from spendcap.client._claimant import Claimant
@@ -21,7 +22,7 @@ from spendcap.errors import InvalidError
 from spendcap.rules.amounts import Labels
 
 
-class ClientBase:
+class ClientBase(BillCalls):
     def __init__(
         self,
         url: str,

@@ -1,9 +1,9 @@
 """The geometry of the charts. Places are percentages, so a chart fits any width with no script."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, date, datetime, time, timedelta
 from itertools import accumulate, count, pairwise
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 from django.utils.dateformat import format as format_date
@@ -12,7 +12,7 @@ from spendcap.dashboard.figures import natural, short
 from spendcap.dashboard.gauges import Gauge
 from spendcap.models.meters import decimals
 from spendcap.reports.rollups import Spend
-from spendcap.rules.amounts import divide_up
+from spendcap.rules.amounts import USD, divide_up
 
 _TICKS = 7
 # For each interval: how a tick reads, and how the interval is named.
@@ -70,6 +70,49 @@ def bars(
         "width": f"{width * 0.72:.2%}",
         "estimated": any(spend.estimated for spend in sums),
         "empty": not any(spend.amount for spend in sums),
+    }
+
+
+class Pair(NamedTuple):
+    """One day's dollars, on a provider's bill and in the ledger."""
+
+    day: date
+    billed: int
+    booked: int
+    state: Literal["", "so far", "not billed yet"]
+    far: bool  # apart, by enough for an alert
+
+    @property
+    def is_billed(self) -> bool:
+        return self.state != "not billed yet"
+
+    @property
+    def difference(self) -> int:
+        return self.billed - self.booked
+
+
+def pairs(days: Sequence[Pair]) -> dict[str, Any]:
+    axis = _Axis([value for pair in days for value in (pair.billed, pair.booked)], USD)
+    width, start = 1 / len(days), datetime.combine(days[0].day, time(), UTC)
+    edges = [start + timedelta(number) for number in range(len(days) + 1)]
+    columns = [
+        {
+            "pair": pair,
+            "left": f"{index * width:.2%}",
+            "x": f"{(index + 0.12) * width:.2%}",
+            "middle": f"{(index + 0.5) * width:.2%}",
+            "billed": axis.box(pair.billed),
+            "booked": axis.box(pair.booked),
+        }
+        for index, pair in enumerate(days)
+    ]
+    return {
+        "grid": axis.lines,
+        "ticks": _ticks(edges, "day", ZoneInfo("UTC"), centred=True),
+        "columns": columns,
+        "slot": f"{width:.2%}",
+        "width": f"{width * 0.38:.2%}",
+        "far": sum(pair.far for pair in days),
     }
 
 

@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from spendcap.dashboard import actions, breakdown, jobs, lists, overview, sign_in, tenant
+from spendcap.dashboard import actions, bills, breakdown, jobs, lists, overview, sign_in, tenant
 
 _of_tenant = [
     path("", tenant.tenant_page, name="tenant"),
@@ -21,5 +21,8 @@ urlpatterns = [
     path("login/", sign_in.sign_in, name="login"),
     path("logout/", sign_in.sign_out, name="logout"),
     path("jobs/", jobs.job_list, name="jobs"),
+    path("bills/", bills.bills_page, name="bills"),
+    path("bills/reconciliation.csv", bills.download, name="bills-csv"),
+    path("bills/estimates/", bills.estimates, name="bill-estimates"),
     path("tenants/<str:slug>/", include(_of_tenant)),
 ]

@@ -1,9 +1,20 @@
+from pathlib import Path
 from typing import Any
 
 from django.core.management import BaseCommand, CommandError
 from django.db import DatabaseError
 
 from spendcap.errors import SpendcapError
+from spendcap.rules.limits import MAX_BODY_BYTES
+
+
+def read_file(path: str) -> bytes:
+    """A byte more than an import takes, so that it can refuse a file that is too large."""
+    try:
+        with Path(path).open("rb") as file:
+            return file.read(MAX_BODY_BYTES + 1)
+    except OSError as error:
+        raise CommandError(f"cannot read {path}: {error.strerror}") from None
 
 
 class SpendcapCommand(BaseCommand):

@@ -8,6 +8,7 @@ from spendcap.models.billing import (
     Credit,
     Tariff,
 )
+from spendcap.models.bills import Bill, BillFetch
 from spendcap.models.caps import Cap, Counter, Tally, TopUp
 from spendcap.models.deliveries import Delivery, Destination
 from spendcap.models.events import Alert, AuditEvent, Refusal
@@ -29,6 +30,8 @@ __all__ = [
     "AuditEvent",
     "Balance",
     "BalanceMonth",
+    "Bill",
+    "BillFetch",
     "Cap",
     "Claim",
     "Counter",

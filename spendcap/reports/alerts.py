@@ -1,5 +1,8 @@
 """Alerts, destinations and deliveries as plain JSON."""
 
+from datetime import UTC
+from decimal import Decimal
+
 from spendcap.models import Alert, Delivery, Destination
 from spendcap.reports.records import Record, amount, moment
 from spendcap.rules.windows import LIFETIME
@@ -26,6 +29,10 @@ def alert(row: Alert) -> Record:
 
 
 def summary(row: Alert) -> str:
+    if row.kind == "bill":
+        billed, booked = (f"${Decimal(amount(n, row.meter)):,.2f}" for n in (row.spent, row.cap))
+        day = row.window_start.astimezone(UTC).date()
+        return f"{row.cap_name} billed {billed} for {day} (UTC), but {booked} was booked"
     what = {
         "threshold": f"has reached {row.threshold}%",
         "refusal": "has begun to refuse claims",

@@ -38,7 +38,7 @@ def caps_csv(tenants: QuerySet[Tenant], sight: Sight = EVERYTHING) -> Iterator[s
             *(f"cap__{column}" for column in CAP_COLUMNS),
         )
     )
-    return _csv(list(ALL_COLUMNS), (_cap_row(*row) for row in stream(rows)))
+    return as_csv(list(ALL_COLUMNS), (_cap_row(*row) for row in stream(rows)))
 
 
 def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
@@ -53,7 +53,7 @@ def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
         )
     )
     header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS]
-    return _csv(header, map(_entry_row, stream(rows)))
+    return as_csv(header, map(_entry_row, stream(rows)))
 
 
 def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[str]:
@@ -68,7 +68,7 @@ def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[s
         ]
         for each in sums
     )
-    return _csv(["start", *group_by, "meter", "amount", "estimated"], rows)
+    return as_csv(["start", *group_by, "meter", "amount", "estimated"], rows)
 
 
 def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> StreamingHttpResponse:
@@ -91,7 +91,7 @@ def _content(chunks: Iterator[str], mark: str) -> Iterator[str]:
         yield from chunks
 
 
-def _csv(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def as_csv(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     lines = chain([header], rows)
     while batch := list(islice(lines, _ROWS_PER_CHUNK)):
         text = StringIO()

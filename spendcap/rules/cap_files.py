@@ -1,7 +1,6 @@
 """What a CSV file says about tenants and their caps. docs/csv.md gives the format."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
@@ -13,10 +12,9 @@ from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
 from spendcap.rules.human_input import read_labels, read_number, read_percentages
-from spendcap.rules.sheets import SKIPPED, Row, place, read_sheet, word
+from spendcap.rules.sheets import SKIPPED, Errors, Row, read_sheet, word
 from spendcap.rules.windows import PERIODS, time_zones
 
-MAX_ERRORS = 20
 MAX_ROWS = 50_000
 
 REQUIRED = ("name", "meter", "amount", "period")
@@ -52,49 +50,28 @@ class Stated:
     caps: dict[str, "Stated"] = field(default_factory=dict)
 
 
-class Errors:
-    """Gathers what is wrong with a file, so that one try shows more than one mistake."""
+def look_alikes(
+    errors: Errors,
+    column: str,
+    stated: Mapping[str, Stated],
+    existing: Collection[str] | None = None,
+) -> None:
+    """`Acme` or `acme.` would be new, and `acme` left without the cap that was meant for it.
 
-    def __init__(self) -> None:
-        self._found: list[InvalidError] = []
-
-    def add(self, row: int, column: str, reason: str) -> None:
-        self._found.append(InvalidError(reason, field=place(row, column)))
-        if len(self._found) == MAX_ERRORS:
-            self.raise_any()
-
-    @contextmanager
-    def in_row(self, row: int) -> Iterator[None]:
-        try:
-            yield
-        except InvalidError as error:
-            self.add(row, (error.field or "").partition(".")[0], error.reason)
-
-    def look_alikes(
-        self, column: str, stated: Mapping[str, Stated], existing: Collection[str] | None = None
-    ) -> None:
-        """`Acme` or `acme.` would be new, and `acme` left without the cap that was meant for it.
-
-        Names are compared with the `existing` ones or, without those, with each other.
-        """
-        known = {
-            _outline(name): name
-            for name in reversed(list(stated if existing is None else existing))
-        }
-        for name, says in stated.items():
-            other = known.get(_outline(name), name)
-            if other != name and name not in (existing or ()):
-                self.add(says.row, column, f"{name!a} is nearly {other!a}; spell them the same")
-
-    def raise_any(self) -> None:
-        if self._found:
-            first, *others = self._found
-            raise InvalidError("\n".join([first.reason, *map(str, others)]), field=first.field)
+    Names are compared with the `existing` ones or, without those, with each other.
+    """
+    known = {
+        _outline(name): name for name in reversed(list(stated if existing is None else existing))
+    }
+    for name, says in stated.items():
+        other = known.get(_outline(name), name)
+        if other != name and name not in (existing or ()):
+            errors.add(says.row, column, f"{name!a} is nearly {other!a}; spell them the same")
 
 
 def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> dict[str, Stated]:
     """Each tenant by its slug, or an InvalidError with a line for each mistake."""
-    columns, rows = read_sheet(data, _HEADINGS, "tenant")
+    columns, rows, _ = read_sheet(data, _HEADINGS, ["tenant"])
     missing = [column for column in REQUIRED if column not in columns]
     if missing and not set(CAP_COLUMNS).isdisjoint(columns):
         raise InvalidError(f"the header lacks the column {' and '.join(missing)}", field="file")
@@ -108,9 +85,9 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
         with errors.in_row(row.number):
             _take(row, tenants, meters, plans)
     if tuple(columns) != ALL_COLUMNS:  # in an export, names that look alike are meant
-        errors.look_alikes("tenant", tenants)
+        look_alikes(errors, "tenant", tenants)
         for tenant in tenants.values():
-            errors.look_alikes("name", tenant.caps)
+            look_alikes(errors, "name", tenant.caps)
     errors.raise_any()
     return tenants
 
@@ -119,9 +96,7 @@ def _take(
     row: Row, tenants: dict[str, Stated], meters: Mapping[str, int], plans: list[str]
 ) -> None:
     cells = row.cells
-    if row.surplus:
-        reason = f"{row.surplus[:80]!r} has no heading; a cell that holds a comma needs quotes"
-        raise InvalidError(reason, field="past the last")
+    row.check_width()
     slug = check(Slug, _required(cells, "tenant"), field="tenant")
     fields = _tenant_fields(cells, plans)
     has_cap = any(cells.get(column) for column in CAP_COLUMNS)

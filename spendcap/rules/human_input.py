@@ -13,7 +13,7 @@ MAX_LENGTH = 100
 _DOLLARS = r"(?:US ?\$|\$ ?US|USD ?\$?|\$)"
 _PARTS = re.compile(
     rf"(?P<sign>[-+]?) ?(?P<before>{_DOLLARS})? ?(?P<late_sign>[-+]?) ?"
-    rf"(?P<number>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>E[-+]?[0-9]{{1,2}})?"
+    rf"(?P<number>[0-9.,](?:[0-9.,' ]*[0-9.,])?)(?P<exponent>E\+?[0-9]{{1,2}}|E-[0-9]{{1,4}})?"
     rf" ?(?P<after>{_DOLLARS})?",
     re.IGNORECASE | re.ASCII,
 )
@@ -30,10 +30,13 @@ _NUMBER = re.compile(
 )
 
 
-def read_number(text: str, *, field: str, signed: bool = False, money: bool = True) -> Decimal:
+def read_number(
+    text: str, *, field: str, signed: bool = False, money: bool = True, point: str = ""
+) -> Decimal:
     """Read `25.50`, `$1,250.50`, `1.250,50` or `1 250,50` exactly, or raise InvalidError.
 
     A negative number needs `signed`. Without `money`, a dollar sign is an error.
+    `point` is the decimal mark, where the file shows it: it says which of two numbers 1,250 is.
     """
     if len(text) > MAX_LENGTH:
         raise InvalidError(f"must be at most {MAX_LENGTH} characters", field=field)
@@ -46,17 +49,31 @@ def read_number(text: str, *, field: str, signed: bool = False, money: bool = Tr
         raise InvalidError(_why_not(text), field=field)
     if not money and (parts["before"] or parts["after"]):
         raise InvalidError(f"{text!r} is in dollars, but this meter is not", field=field)
-    if not parts["exponent"] and (halves := _AMBIGUOUS.fullmatch(parts["number"])):
+    whole, fraction = re.sub("[^0-9]", "", number["whole"]), number["fraction"] or ""
+    halves = _AMBIGUOUS.fullmatch(parts["number"])
+    if halves and (parts["exponent"] or (point and point in halves[0])):
+        whole, fraction = halves.groups()
+    elif halves and not point:
         small = write_number(f"{halves[1]}.{halves[2]}".rstrip("0").rstrip("."))
         reason = f"{text!r} is ambiguous; write {halves[1]}{halves[2]} or {small}"
         raise InvalidError(reason, field=field)
-    whole = re.sub("[^0-9]", "", number["whole"])
-    value = Decimal(f"0{whole}.{number['fraction'] or ''}{parts['exponent'] or ''}")
+    value = Decimal(f"0{whole}.{fraction}{parts['exponent'] or ''}")
     if not value or "-" not in (parts["sign"], parts["late_sign"]):
         return value
     if not signed:
         raise InvalidError("must not be negative", field=field)
     return value.copy_negate()
+
+
+def point_of(text: str) -> str:
+    """The decimal mark that a number shows its writer to use, or "" if it shows none."""
+    parts = _PARTS.search(" ".join(text[:MAX_LENGTH].translate(_LOOK_ALIKES).split()))
+    number = parts and _NUMBER.fullmatch(parts["number"])
+    if not number or _AMBIGUOUS.fullmatch(number[0]):
+        return ""
+    if number["fraction"] is not None:
+        return number[0][number.start("fraction") - 1]
+    return {".": ",", ",": "."}.get(number["group"] or number["lakh"], "")
 
 
 def write_number(plain: int | str) -> str:

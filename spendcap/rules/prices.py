@@ -158,6 +158,16 @@ def is_dated_form(model: str, provider: str | None) -> bool:
     return given == listed
 
 
+def undated(model: str) -> str:
+    return _DATE.sub("", model)
+
+
+def listed_maker(model: str) -> str:
+    """The provider that the list gives a model to when none is named, or ""."""
+    found = _find_with_host(model, None) if model else None
+    return found[0].id if found else ""
+
+
 def listed_price(model: str, provider: str | None, moment: datetime) -> Price | None:
     # The list's prices change on the minute, if at all.
     return _listed_price(model, provider, int(moment.timestamp()) // 60)

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from io import StringIO
 from itertools import count, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,10 +14,14 @@ from spendcap.rules.limits import MAX_BODY_BYTES
 if TYPE_CHECKING:
     from _csv import Reader
 
+MAX_ERRORS = 20
 MAX_TITLE_LINES = 50
 SKIPPED = "#"  # the column of every heading whose cells are not read
 
 _SAVE_AS = 'save it as "CSV UTF-8"'
+_TOTAL = re.compile(
+    r"(grand |sub ?-?)?(totals?|sum|summe|gesamt|somme|totaal|totale)( .*|:)?", re.IGNORECASE
+)
 
 
 class Row(NamedTuple):
@@ -24,30 +29,81 @@ class Row(NamedTuple):
     cells: dict[str, str]  # trimmed; a column that the row does not reach is left out
     surplus: str  # what stands in a column that has no heading
 
+    @property
+    def names_a_total(self) -> bool:
+        return is_total(next(filter(None, self.cells.values()), ""))
+
+    def check_width(self) -> None:
+        if self.surplus:
+            reason = f"{self.surplus[:80]!r} has no heading; a cell that holds a comma needs quotes"
+            raise InvalidError(reason, field="past the last")
+
+
+class Sheet(NamedTuple):
+    columns: list[str]
+    rows: list[Row]
+    delimiter: str
+
+
+class Errors:
+    """Gathers what is wrong with a file, so that one try shows more than one mistake."""
+
+    def __init__(self) -> None:
+        self._found: list[InvalidError] = []
+
+    def add(self, row: int, column: str, reason: str) -> None:
+        self._found.append(InvalidError(reason, field=place(row, column)))
+        if len(self._found) == MAX_ERRORS:
+            self.raise_any()
+
+    @contextmanager
+    def in_row(self, row: int) -> Iterator[None]:
+        try:
+            yield
+        except InvalidError as error:
+            self.add(row, (error.field or "").partition(".")[0], error.reason)
+
+    def raise_any(self) -> None:
+        if self._found:
+            first, *others = self._found
+            raise InvalidError("\n".join([first.reason, *map(str, others)]), field=first.field)
+
+
+def is_total(text: str) -> bool:
+    return bool(_TOTAL.fullmatch(text))
+
+
+def a_total() -> InvalidError:
+    return InvalidError("looks like a total; remove this row")
+
 
 def word(text: str) -> str:
     """`Time zone`, `time-zone` and `TIME_ZONE` are one word."""
     return "_".join(re.findall(r"[^\s_-]+", text.lower()))
 
 
-def read_sheet(data: bytes, headings: Mapping[str, str], key: str) -> tuple[list[str], list[Row]]:
-    """The columns and the rows. `headings` gives the column that each accepted heading means.
+def read_sheet(
+    data: bytes, headings: Mapping[str, str], keys: Sequence[str], *, skip_unknown: bool = False
+) -> Sheet:
+    """`headings` gives the column that each accepted heading means.
 
-    The header is the first line that has the `key` column beside another.
+    The header is the first line that has one of the `keys` columns beside another column.
     """
     lines = StringIO(_text(data), newline="")
-    number, delimiter, header = _find_header(lines, headings, key)
+    number, delimiter, header = _find_header(lines, headings, keys)
+    if skip_unknown:
+        headings = {**{word(cell): SKIPPED for cell in header if cell}, **headings}
     columns = _columns(header, headings, number)
     rows = [
         _row(number, columns, cells, delimiter)
         for number, cells in _records(lines, delimiter, number + 1)
         if any(cells) and cells != header and not _is_comment(cells)
     ]
-    return [column for column in columns if column not in ("", SKIPPED)], rows
+    return Sheet([column for column in columns if column not in ("", SKIPPED)], rows, delimiter)
 
 
 def place(row: int, column: str) -> str:
-    return f"row {row}, column {column[:80]}"
+    return f"row {row}, column {column[:80]}" if column else f"row {row}"
 
 
 def _text(data: bytes) -> str:
@@ -61,17 +117,18 @@ def _text(data: bytes) -> str:
 
 
 def _find_header(
-    lines: StringIO, headings: Mapping[str, str], key: str
+    lines: StringIO, headings: Mapping[str, str], keys: Sequence[str]
 ) -> tuple[int, str, list[str]]:
     for number in range(1, MAX_TITLE_LINES + 2):
         line = lines.readline()[: csv.field_size_limit()]
         for delimiter in ",;\t|":
             cells = [cell.strip() for cell in next(_reader([line], delimiter))]
             found = {headings[word(cell)] for cell in cells if word(cell) in headings}
-            if key in found and len(found) > 1:
+            if found.intersection(keys) and len(found) > 1:
                 return number, delimiter, cells
     raise InvalidError(
-        f"has no header row with `{key}` and its other columns; check the headings, and {_SAVE_AS}",
+        f"has no header row with `{keys[0]}` and its other columns; "
+        f"check the headings, and {_SAVE_AS}",
         field="file",
     )
 

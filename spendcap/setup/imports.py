@@ -27,9 +27,10 @@ from spendcap.models.meters import all_meters
 from spendcap.reports import records
 from spendcap.reports.changes import Change
 from spendcap.rules.bodies import TenantBody
-from spendcap.rules.cap_files import Errors, Stated, read_cap_file
+from spendcap.rules.cap_files import Stated, look_alikes, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
+from spendcap.rules.sheets import Errors
 
 M = TypeVar("M", bound=Model)
 
@@ -46,7 +47,7 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     _name_models(stated)
     existing = set(Tenant.objects.values_list("slug", flat=True))
     errors = Errors()
-    errors.look_alikes("tenant", stated, existing)
+    look_alikes(errors, "tenant", stated, existing)
     errors.raise_any()
     changes = _Draft(stated).changes
     changing = {change.tenant: stated[change.tenant] for change in changes}
@@ -135,7 +136,7 @@ class _Draft:
         return new
 
     def _draft_caps(self, tenant: Tenant, have: dict[str, Cap], stated: dict[str, Stated]) -> None:
-        self._errors.look_alikes("name", stated, have)
+        look_alikes(self._errors, "name", stated, have)
         room = MAX_CAPS - len(have)
         for name, says in stated.items():
             old = have.get(name)

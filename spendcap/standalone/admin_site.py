@@ -11,7 +11,7 @@ _SECTIONS = {
     "Caps": ["Tenant", "Plan", "PlatformCap", "TopUp", "Adjustment"],
     "Access": ["ApiKey", "User", "Group", "AccessAttempt"],
     "Set-up": ["Price", "Meter", "Destination"],
-    "Records": ["Claim", "Entry", "Refusal", "Counter", "AuditEvent"],
+    "Records": ["Claim", "Entry", "Refusal", "Counter", "Bill", "AuditEvent"],
     "Jobs and alerts": ["Job", "JobResult", "Alert", "Delivery"],
 }
 _ALWAYS_EMPTY = ("AccessLog", "AccessFailureLog")  # django-axes is set to write neither

@@ -43,6 +43,14 @@ def quantities(units: Units | None, sight: Sight) -> str:
 
 
 @register.filter
+def difference(units: int) -> str:
+    """Dollars with their sign, to the cent, since bills are rounded."""
+    cents = round(units, -7)
+    text = "+" * (cents > 0) + figures.natural(cents, USD)
+    return format_html('<span title="{}">{}</span>', figures.exact(units, USD), text)
+
+
+@register.filter
 def number(value: int) -> str:
     return f"{value:,}"
 

@@ -1,12 +1,8 @@
 from argparse import ArgumentParser
-from pathlib import Path
 from typing import Any
 
-from django.core.management import CommandError
-
-from spendcap.management.base import SpendcapCommand
+from spendcap.management.base import SpendcapCommand, read_file
 from spendcap.reports.changes import summary_in_words
-from spendcap.rules.limits import MAX_BODY_BYTES
 from spendcap.setup.imports import import_caps
 
 
@@ -21,11 +17,7 @@ class Command(SpendcapCommand):
         parser.add_argument("--dry-run", action="store_true", help="only show what would change")
 
     def handle(self, *args: Any, **options: Any) -> str:
-        try:
-            with Path(options["file"]).open("rb") as file:
-                data = file.read(MAX_BODY_BYTES + 1)
-        except OSError as error:
-            raise CommandError(f"cannot read {options['file']}: {error.strerror}") from None
+        data = read_file(options["file"])
         changes = import_caps(data, dry_run=options["dry_run"], actor=self.actor)
         for change in changes:
             self.stdout.write(f"{change.action} {change.kind} {change.subject}: {change.in_words}")

@@ -12,7 +12,7 @@ from spendcap import conf, services
 from spendcap.ledger import rollups
 from spendcap.management.base import SpendcapCommand
 from spendcap.standalone import first_start
-from spendcap.standalone.demo import jobs, traffic
+from spendcap.standalone.demo import bills, jobs, traffic
 
 MARK = "demo.lock"
 WELCOME = """
@@ -56,6 +56,7 @@ class Command(SpendcapCommand):
         traffic.last_month()
         jobs.run()
         traffic.today()
+        bills.last_month()
         rollups.fold()
         user = User.objects.create_user("member", password=member)
         services.set_members("acme", [user], actor=traffic.ACTOR)

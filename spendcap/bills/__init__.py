@@ -1,0 +1,8 @@
+"""The providers' bills, and how they compare with the ledger. Private.
+
+files.py, cost_apis.py read a file, or a provider's cost report, into `charges.Charges`
+storing.py             keeps them; fetching.py does so daily
+booked.py, names.py    sum the ledger, and let a bill's names meet its labels
+reconciliation.py      sets the two side by side, and causes.py says why they differ
+alerting.py            tells the operator
+"""

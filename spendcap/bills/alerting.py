@@ -1,0 +1,70 @@
+"""Tells the operator, once, of each finished day whose bill is far from the ledger."""
+
+from collections import defaultdict
+from datetime import date
+
+from spendcap import conf
+from spendcap.bills.causes import Row
+from spendcap.bills.days import DAY, Days, start_of
+from spendcap.bills.reconciliation import Reconciliation
+from spendcap.db.locks import transaction
+from spendcap.ledger.upkeep import KEEP_ALERTS
+from spendcap.models import Alert, Bill
+from spendcap.models.functions import database_now
+from spendcap.rules.amounts import BUILT_IN_METERS, USD, to_units
+from spendcap.rules.limits import MAX_UNITS
+
+
+def is_far(billed: int, booked: int) -> bool:
+    """By more than both the share and the amount that the operator has set."""
+    least = to_units(conf.bill_alert_usd(), BUILT_IN_METERS[USD], field="SPENDCAP_BILL_ALERT_USD")
+    return abs(billed - booked) > max(least, abs(billed) * conf.bill_alert_percent() / 100)
+
+
+def check_new() -> None:
+    """Check the bills that came since the last time. Any number of callers may run at once."""
+    new = list(Bill.objects.filter(checked=False).order_by("provider", "day", "account"))
+    # An older day's alert would be swept away, and with it the memory that it was raised.
+    oldest = (database_now() - KEEP_ALERTS).date() + DAY
+    days = {(bill.provider, bill.day) for bill in new if bill.finished and bill.day > oldest}
+    alerts = _alerts(days) if days else []
+    with transaction():
+        Alert.objects.bulk_create(alerts, ignore_conflicts=True)
+    for provider, received_at in {(bill.provider, bill.received_at) for bill in new}:
+        with transaction():  # not a bill that has replaced one of these meanwhile
+            Bill.objects.filter(provider=provider, received_at=received_at).update(checked=True)
+
+
+def _alerts(days: set[tuple[str, date]]) -> list[Alert]:
+    span = Days(min(day for _, day in days), max(day for _, day in days) + DAY)
+    unfinished = Bill.objects.filter(span.of("day"), finished=False).values_list("provider", "day")
+    compared, days = Reconciliation(span), days - set(unfinished)
+    by_day: dict[tuple[str, date], list[Row]] = defaultdict(list)
+    for provider in sorted({provider for provider, _ in days}):
+        for row in compared.rows(provider):
+            if (provider, row.day) in days and row.billed is not None:
+                by_day[provider, row.day].append(row)
+    alerts, now = [], database_now()
+    for (provider, day), rows in by_day.items():
+        billed, booked = sum(row.billed or 0 for row in rows), sum(row.booked for row in rows)
+        waits = any(row.cause and row.cause.kind == "account_missing" for row in rows)
+        if is_far(billed, booked) and not (waits and billed < booked):
+            alerts.append(
+                Alert(
+                    kind="bill",
+                    threshold=0,
+                    cap_name=provider,
+                    meter=USD,
+                    period="day",
+                    window_start=start_of(day),
+                    window_end=start_of(day + DAY),
+                    cap=_stored(booked),
+                    spent=_stored(billed),
+                    created_at=now,
+                )
+            )
+    return alerts
+
+
+def _stored(units: int) -> int:
+    return max(-MAX_UNITS, min(units, MAX_UNITS))

@@ -1,0 +1,54 @@
+"""A range of whole days in UTC, which is how providers bill."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from typing import NamedTuple
+
+from django.db.models import Q
+
+from spendcap.errors import InvalidError
+from spendcap.rules.fields import Moment, check
+
+DAY = timedelta(days=1)
+
+
+class Days(NamedTuple):
+    since: date | None = None
+    until: date | None = None  # not included
+
+    @classmethod
+    def read(cls, since: date | str | None, until: date | str | None) -> "Days":
+        """Each is a day or a moment. A day that the range only touches is in it."""
+        start, end = _moment(since, "since"), _moment(until, "until")
+        if start and end and end < start:
+            raise InvalidError("must not come before since", field="until")
+        return cls(start and start.date(), end and (end - timedelta.resolution + DAY).date())
+
+    def of(self, column: str) -> Q:
+        """For a column of days."""
+        return _between(column, *self)
+
+    def at(self, column: str) -> Q:
+        """For a column of moments."""
+        return _between(column, *(day and start_of(day) for day in self))
+
+
+def start_of(day: date) -> datetime:
+    return datetime.combine(day, time(), UTC)
+
+
+def _between(column: str, start: date | None, end: date | None) -> Q:
+    bounds = {f"{column}__gte": start, f"{column}__lt": end}
+    return Q(**{name: bound for name, bound in bounds.items() if bound})
+
+
+def _moment(value: date | str | None, field: str) -> datetime | None:
+    if value is None or value == "":
+        return None
+    if isinstance(value, str) and len(value) <= len("2026-03-21"):
+        try:
+            value = date.fromisoformat(value)
+        except ValueError:
+            raise InvalidError("must be a day, such as 2026-03-21", field=field) from None
+    is_day = isinstance(value, date) and not isinstance(value, datetime)
+    moment: datetime = check(Moment, start_of(value) if is_day else value, field=field)  # type: ignore[arg-type]
+    return moment
