@@ -34,7 +34,9 @@ class Usage:
             amounts["usd"] = f"{self.usd:f}"
         # Some hosts count a token as both written to the cache and read from it.
         written = min(counts["cache_write_tokens"], counts["input_tokens"])
-        read = min(counts["cache_read_tokens"], counts["input_tokens"] - written)
+        read = min(counts["cache_read_tokens"], counts["input_tokens"])
+        if read + written > counts["input_tokens"]:
+            read = max(read - written, 0)
         fields = {
             "amounts": amounts,
             "model": self.model,

@@ -1,0 +1,154 @@
+"""A hostile caller can neither pass its hold nor name what the provider stores for others."""
+
+import json
+
+import pytest
+
+from spendcap.errors import UnmeteredError
+from spendcap.metering.call import Options, understand
+from spendcap.metering.hosts import listing
+from tests.metering import exchanges as x
+
+STRICT = Options(gateway=True, strict=True, hide_cost=True)
+LINK = "https://example.com/a.pdf"
+WINDOW = listing(x.CLAUDE, "anthropic").context_window
+
+
+def read(url, body):
+    return understand("POST", url, {}, json.dumps(body).encode(), STRICT)
+
+
+def items(*items):
+    return x.ask_response(input=list(items))
+
+
+def parts(*parts):
+    return {"contents": [{"parts": list(parts)}]}
+
+
+def audio(data):
+    return {"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}
+
+
+STORED = [
+    (x.RESPONSES, x.ask_response(conversation="conv_1")),
+    (x.RESPONSES, x.ask_response(prompt={"id": "pmpt_1"})),
+    (x.RESPONSES, items({"id": "msg_1"})),
+    (x.RESPONSES, items({"id": "msg_1", "call_id": "c"})),
+    (x.RESPONSES, items({"type": "item_reference", "id": "msg_1", "content": "x"})),
+    (x.RESPONSES, items({"type": "reasoning", "id": "rs_1", "content": [{"text": "x"}]})),
+    (x.RESPONSES, items({"role": "user", "content": [{"type": "input_file", "file_id": "f"}]})),
+    (x.RESPONSES, x.ask_response(tools=[{"type": "file_search", "vector_store_ids": ["v"]}])),
+    (f"{x.RESPONSES}/input_tokens", items({"id": "msg_1"})),
+    (f"{x.RESPONSES}/input_tokens", x.ask_response(prompt={"id": "pmpt_1"})),
+    (f"{x.RESPONSES}/input_tokens", x.ask_response(previous_response_id="resp_1")),
+    (x.CHAT, x.ask("gpt-4o", {"type": "file", "file": {"file_id": "f"}})),
+    (x.CHAT, x.ask("gpt-4o", {"type": "image_url", "image_url": {"url": "s3://b/k"}})),
+    (x.CHAT, x.ask("gpt-4o", audio("gs://b/k"))),
+    (x.CHAT, {"model": "gpt-4o", "messages": [{"role": "assistant", "audio": {"id": "a"}}]}),
+    (x.MESSAGES, x.ask_claude(container="container_1")),
+    (x.MESSAGES, x.ask_claude({"type": "document", "source": {"type": "file", "file_id": "f"}})),
+    (x.gemini_url(), {"contents": x.CONTENTS, "cached_content": "cachedContents/1"}),
+    (x.gemini_url(), parts({"file_data": {"file_uri": "gs://b/k"}})),
+    (x.gemini_url(), parts({"fileData": {"fileUri": f"{x.GOOGLE}/files/1"}})),
+]
+UNBOUNDED = [
+    (x.CHAT, x.ask(tools=[{"type": "new_thing"}])),
+    (x.CHAT, x.ask(tools=[{"google_search": {}}])),
+    (x.CHAT, x.ask(n="100")),
+    (x.CHAT, x.ask(best_of=100)),
+    (x.CHAT, x.ask(Max_Tokens=10**6)),
+    (x.CHAT, x.ask("unlisted", {"type": "file", "file": {"file_data": LINK}})),
+    (x.OPENROUTER, x.ask("openai/gpt-4o:online")),
+    (x.RESPONSES, x.ask_response(tools=[{"type": "mcp", "server_url": LINK}])),
+    (x.RESPONSES, items({"type": "additional_tools", "tools": [{"type": "new_thing"}]})),
+    (x.MESSAGES, x.ask_claude(tools=[{"type": "new_thing_20270101"}])),
+    (x.MESSAGES, x.ask_claude(fallbacks="default")),
+    (x.gemini_url(), {"contents": x.CONTENTS, "tools": [{"newThing": {}}]}),
+    (x.gemini_url(), {"generationConfig": {}, "generation_config": {"candidate_count": 8}}),
+]
+
+
+@pytest.mark.parametrize(("url", "body"), STORED)
+def test_what_the_provider_stores_is_refused(url, body):
+    with pytest.raises(UnmeteredError, match="stored at the provider"):
+        read(url, body)
+
+
+@pytest.mark.parametrize(("url", "body"), UNBOUNDED)
+def test_what_no_hold_bounds_is_refused(url, body):
+    with pytest.raises(UnmeteredError, match=r"Leave it out|Send text instead"):
+        read(url, body)
+
+
+def test_an_agents_ordinary_turn_passes():
+    schema = {"type": "object", "properties": {"file_id": {"type": "string"}}}
+    request = items(
+        {"role": "user", "content": "What is in gs://b/k?"},
+        {"type": "reasoning", "id": "rs_1", "encrypted_content": "abc", "summary": []},
+        {"type": "function_call", "id": "fc_1", "call_id": "c", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": '{"file_id": 1}'},
+    )
+    tools = [{"type": "function", "name": "f", "parameters": schema}]
+    call = read(x.RESPONSES, {**request, "tools": tools, "previous_response_id": "resp_1"})
+    assert call.previous_responses == ["resp_1"]  # for the gateway to look up
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "document", "source": {"type": "url", "url": LINK}},
+        {
+            "type": "tool_result",
+            "content": [{"type": "document", "source": {"type": "url", "url": LINK}}],
+        },
+    ],
+)
+def test_a_document_by_url_holds_the_whole_context(part):
+    assert read(x.MESSAGES, x.ask_claude(part)).claims[0]["amounts"]["input_tokens"] == WINDOW
+
+
+def test_a_document_is_no_image_for_being_in_an_images_place():
+    part = {"type": "image_url", "image_url": {"url": "data:application/pdf;base64,AAAA"}}
+    [claim] = read(x.CHAT, x.ask("gpt-4o", part)).claims
+    assert claim["amounts"]["input_tokens"] == listing("gpt-4o", "openai").context_window
+
+
+@pytest.mark.parametrize("limit", [None, -1, 0, "100000", 1e5, True])
+def test_the_provider_gets_the_limit_that_was_held(limit):
+    call = read(x.CHAT, x.ask(max_tokens=limit, n=3))
+    granted = call.claims[0]["amounts"]
+    sent = json.loads(call.outgoing(granted))
+    limits = {sent.get(name) for name in ("max_tokens", "max_completion_tokens")} - {None}
+    assert (granted["output_tokens"], limits) == (3 * 4096, {4096})
+
+
+def test_a_hosted_search_is_given_a_limit_that_the_hold_covers():
+    call = read(x.MESSAGES, x.ask_claude(tools=[{"type": "web_search_20250305"}]))
+    [claim] = call.claims
+    uses = json.loads(call.outgoing(claim["amounts"]))["tools"][0]["max_uses"]
+    assert claim["details"]["web_searches"] == uses
+    assert claim["amounts"]["input_tokens"] > uses * WINDOW
+
+
+def test_an_unlisted_deployment_is_held_for_an_hours_cache():
+    request = x.ask_claude(cache_control={"type": "ephemeral", "ttl": "1h"}) | {"model": "ours"}
+    [claim] = read(x.MESSAGES, request).claims
+    assert claim["details"]["cache_write_1h_tokens"] == claim["amounts"]["input_tokens"]
+
+
+def test_with_no_usage_the_whole_hold_is_booked():
+    call = read(x.CHAT, x.ask(stream=True))
+    reply = call.receive(200, {"content-type": "text/event-stream"})
+    reply.feed(x.sse(x.word()) + x.sse("[DONE]"))
+    assert call.settles(stopped=True) == [{}]
+
+
+def test_a_stated_cost_is_booked_and_not_shown(streamed):
+    call = read(x.OPENROUTER, x.ask("openai/gpt-4o"))
+    answer = x.chat(9, 9, cost=0.25, cost_details={"upstream_inference_cost": 0.25})
+    content = b"".join(map(x.sse, answer.events)) if streamed else json.dumps(answer.whole).encode()
+    reply = call.receive(200, {"content-type": "text/event-stream" if streamed else "text/json"})
+    shown = reply.feed(content) + reply.end()
+    assert (b"0.25" in shown, b"prompt_tokens" in shown) == (False, True)
+    assert call.settles()[0]["amounts"]["usd"] == "0.250000000"
