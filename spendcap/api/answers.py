@@ -61,8 +61,23 @@ class BudgetLine(TypedDict):
     topped_up: Amount
 
 
+class Balance(TypedDict):
+    """A claim must fit `remaining`, which is `balance` + `overdraft` - `held`, and at least 0."""
+
+    meter: str
+    balance: Amount
+    held: Amount
+    remaining: Amount
+    overdraft: Amount
+    alert_below: Amount | None
+
+
 class Budget(TypedDict):
     caps: list[BudgetLine]
+
+
+class TenantBudget(Budget):
+    balances: list[Balance]
 
 
 class Entry(TypedDict):
@@ -140,6 +155,7 @@ class Cap(TypedDict):
 class Meter(TypedDict):
     name: str
     decimals: int
+    unit: str | None
 
 
 class Price(TypedDict):

@@ -8,9 +8,9 @@ from spendcap import services
 from spendcap.api import answers, wire
 from spendcap.api.endpoint import Endpoint, route, saved
 from spendcap.api.paging import Page, PageQuery, from_text, page, page_of
-from spendcap.models import Price
-from spendcap.models.meters import all_meters
+from spendcap.models import Meter, Price
 from spendcap.reports import records
+from spendcap.rules.amounts import BUILT_IN_METERS
 from spendcap.rules.bodies import MeterBody, PriceBody
 from spendcap.rules.fields import LabelValue
 
@@ -24,14 +24,14 @@ class Meters(Endpoint):
     @route("read", {200: Page[answers.Meter]}, query=PageQuery)
     def get(self, request: Request) -> HttpResponse:
         """List meters, the built-in ones first."""
-        meters = all_meters().items()
-        return page_of(self, ({"name": name, "decimals": places} for name, places in meters))
+        built_in = (Meter(name, places) for name, places in BUILT_IN_METERS.items())
+        return page_of(self, map(records.meter, [*built_in, *Meter.objects.all()]))
 
 
 class OneMeter(Endpoint):
     @route("admin", {200: answers.Meter, 201: answers.Meter}, body=MeterBody)
     def put(self, request: Request, meter: str) -> HttpResponse:
-        """Add a meter. Its decimals can never change."""
+        """Add a meter, or set its unit. Its decimals can never change."""
         row, created = services.put_meter(meter, actor=self.caller.actor, **self.body())
         return saved(records.meter(row), created)
 

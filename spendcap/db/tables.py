@@ -8,19 +8,24 @@ from django.db.models import Model
 from spendcap.db.rows import ExpiryRow, LabelSetRow, TallyRow
 from spendcap.models import (
     Alert,
+    AllowanceChange,
     AuditEvent,
+    Balance,
+    BalanceMonth,
     Cap,
     Claim,
     Counter,
+    Credit,
     Entry,
     Refusal,
     Rollup,
     Tally,
+    Tariff,
     TopUp,
 )
 from spendcap.models.caps import Override
 from spendcap.models.rollups import HALVES
-from spendcap.rules import caps, claims
+from spendcap.rules import balances, caps, claims, tariffs
 
 Table = type[Model]
 
@@ -65,6 +70,8 @@ READS = {
         computed={column: _SHARED.format(column) for column in ("spent", "held")},
     ),
     "top_ups": Read(TopUp, caps.TopUp, "tenant_id = asked.tenant AND expires_at > clock.now"),
+    "tariffs": Read(Tariff, tariffs.Tariff, "tenant_id = asked.tenant OR plan_id = asked.plan"),
+    "balances": Read(Balance, balances.Balance, "tenant_id = asked.tenant"),
     # "+ 0" hides the index under which all of a tenant's claims lie together.
     "claims": Read(Claim, claims.Claim, "id {ids} AND tenant_id + 0 = asked.tenant"),
     "overdue": Read(Claim, claims.Claim, f"{_OVERDUE.format('%(due)s')} LIMIT %(most)s"),
@@ -98,6 +105,9 @@ _ALERTED = """
     AND (stored.cap >= fresh.cap OR NOT fresh.crossed)
 """
 
+# What the rules know nothing of. It is set once, by the service that adds the credit.
+CREDIT_WORDS = ("reason", "note", "actor", "idempotency_key", "request_digest")
+
 APPEND = ""  # a row that exists is an error
 ONCE = "ON CONFLICT DO NOTHING"
 
@@ -110,6 +120,10 @@ WRITES: dict[Table, Upsert | Unless | str] = {
         added=("count",),
     ),
     Alert: Unless(_ALERTED),
+    Balance: Upsert(("tenant_id", "meter")),
+    BalanceMonth: APPEND,
+    Credit: Upsert(("id",), kept=CREDIT_WORDS),
+    AllowanceChange: APPEND,
     Rollup: Upsert(("tenant_id", "meter", "span", "slot", "model"), added=HALVES),
     # An import's rows. Claims wait for these too, and the ORM takes several times as long.
     Cap: Upsert(("tenant_id", "name")),

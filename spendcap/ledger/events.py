@@ -8,6 +8,7 @@ from spendcap.errors import SpendcapError
 from spendcap.models import Alert, Refusal
 from spendcap.models.events import MIXED, NO_LABELS
 from spendcap.rules.amounts import Labels
+from spendcap.rules.balances import BALANCE
 from spendcap.rules.caps import SHARED, Line
 from spendcap.rules.limits import MAX_UNITS
 
@@ -58,7 +59,7 @@ class Events:
             "last_at": self._now,
         }
         over_cap = error.code == "budget_exceeded" and not cause["shadow"]
-        if line and over_cap and value == line.value:
+        if line and over_cap and value == line.value and line.cap.period != BALANCE:
             self.alert("refusal", line)
 
     def spent(self, before: Line, line: Line) -> None:

@@ -9,17 +9,18 @@ from spendcap.db import locks
 from spendcap.db.database import Asked, Database, Writes
 from spendcap.errors import BudgetExceededError, SpendcapError
 from spendcap.ledger import entries
+from spendcap.ledger.balances import Balances
 from spendcap.ledger.counters import Counters, load_values
 from spendcap.ledger.entries import EntryRow
 from spendcap.ledger.events import Events
 from spendcap.models.meters import decimals
-from spendcap.rules import claims
+from spendcap.rules import claims, tariffs
 from spendcap.rules.amounts import Decimals, Labels, Units
 from spendcap.rules.caps import Line, in_force
 from spendcap.rules.claims import Claim
 from spendcap.rules.operations import Open
 
-_TABLES = ("caps", "top_ups", "tallies", "claims", "first_overdue")
+_TABLES = ("caps", "top_ups", "tallies", "tariffs", "balances", "claims", "first_overdue")
 
 
 class Needs(NamedTuple):
@@ -83,7 +84,10 @@ class LockedLedger:
         *,
         patient: bool,
     ) -> None:
-        caps, top_ups, tallies, found, overdue = rows
+        caps, top_ups, tallies, tariff_rows, balance_rows, found, overdue = rows
+        self.tariff = tariffs.in_force(tariff_rows)
+        self.balances = Balances(tenant, now, balance_rows)
+        now = self.balances.now
         self.tenant, self.slug, self.now = tenant, tenant.slug, now
         self.stopped = "archived" if tenant.archived else "frozen" if tenant.frozen else None
         self.decimals: Decimals = decimals
@@ -97,7 +101,7 @@ class LockedLedger:
         self._has_overdue = bool(overdue)  # known now, so that a refusal needs no second read
 
     def covering(self, labels: Labels) -> list[Line]:
-        return self.counters.covering(labels, self.now)
+        return self.counters.covering(labels, self.now) + self.balances.lines()
 
     def record(self, claim: Claim, kind: str) -> Claim:
         """Take a claim's new state, and with it the entries and counter moves that it implies."""
@@ -120,6 +124,7 @@ class LockedLedger:
         requested = None
         if line and isinstance(error, BudgetExceededError):
             requested = request.ask.amounts.get(line.cap.meter, 0)
+            self.balances.refused_by(line)
         self._events.refused(error, request.labels, line, requested)
 
     def adjust(self, adjustment: models.Adjustment) -> None:
@@ -147,6 +152,7 @@ class LockedLedger:
         writes.add(models.Claim, list(self._changed.values()), tenant_id=self.tenant.id)
         writes.add(models.Entry, self._entries, tenant_id=self.tenant.id, booked_at=self.now)
         self._events.hand_over(writes)
+        self.balances.hand_over(writes)
 
     def _post(
         self, booked: list[EntryRow], labels: Labels, at: datetime, held: Units
@@ -155,6 +161,8 @@ class LockedLedger:
         spent: dict[str, int] = {}
         for entry in booked:
             spent[entry.meter] = spent.get(entry.meter, 0) + entry.amount
-        moved = self.counters.move(labels, at, spent, held)  # first, since it may refuse
+        self.balances.check_move(at, spent, held)
+        moved = self.counters.move(labels, at, spent, held)  # the last that may refuse
+        self.balances.move(at, spent, held)
         self._entries += booked
         return moved

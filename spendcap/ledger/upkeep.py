@@ -16,7 +16,17 @@ from spendcap.ledger import drafts
 from spendcap.ledger.building import build_tenant, building
 from spendcap.ledger.locked import load_one, write
 from spendcap.ledger.tallies import Scope
-from spendcap.models import Alert, AuditEvent, Claim, Counter, Refusal, Tally, Tenant, Watermark
+from spendcap.models import (
+    Alert,
+    AuditEvent,
+    Balance,
+    Claim,
+    Counter,
+    Refusal,
+    Tally,
+    Tenant,
+    Watermark,
+)
 from spendcap.models.caps import IN_FORCE
 from spendcap.models.functions import database_now
 from spendcap.reports.unbuilt import find_unbuilt
@@ -52,6 +62,19 @@ def _expire(slug: str) -> int:
         count = ledger.expire_overdue(EXPIRIES_PER_COMMIT)
         write([ledger])
     return count
+
+
+def catch_up_balances(*, seconds: float = inf) -> None:
+    """Store what fell due, so that an expiry which leaves a balance low alerts without a claim."""
+    deadline = time.monotonic() + seconds
+
+    @building
+    def catch_up(slug: str) -> None:
+        if time.monotonic() < deadline:
+            with giving_way(), lock_tenant(slug) as tenant:
+                write([load_one(tenant)])
+
+    _for_each(_slugs(Balance.objects.filter(due_at__lte=database_now())), catch_up)
 
 
 def build_windows(*, seconds: float = inf) -> None:
@@ -98,7 +121,7 @@ def sweep(*, seconds: float = inf) -> None:
     delete_in_steps(retired.filter(counters=None), deadline)
 
 
-def _slugs(rows: QuerySet[Claim] | QuerySet[Tally]) -> list[str]:
+def _slugs(rows: QuerySet[Claim] | QuerySet[Tally] | QuerySet[Balance]) -> list[str]:
     return list(Tenant.objects.filter(pk__in=rows.values("tenant")).values_list("slug", flat=True))
 
 

@@ -1,4 +1,4 @@
-"""Recomputes every counter and rollup from entries and open claims. Only a repair takes a lock."""
+"""Recomputes counters, balances and rollups from entries and open claims. Only a repair locks."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,7 +9,7 @@ from django.db.models import F, Value
 from spendcap import models
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.db.outages import reaching_database
-from spendcap.ledger import rollups
+from spendcap.ledger import balance_checks, rollups
 from spendcap.ledger.building import building
 from spendcap.ledger.tallies import Scope, need_drafts
 from spendcap.models.caps import IN_FORCE
@@ -24,7 +24,7 @@ from spendcap.rules.windows import Calendar
 
 @reaching_database()
 def verify(*, repair: bool = False) -> list[str]:
-    """A sentence for each counter or rollup that is wrong. It is safe to run under traffic.
+    """A sentence for each counter, balance or rollup that is wrong. It is safe under traffic.
 
     A repair retires the counters of such a cap, and they are built again.
     """
@@ -37,7 +37,7 @@ def verify(*, repair: bool = False) -> list[str]:
             faults += [f"{whose}, cap {str(tally.cap)!r}: {fault}" for fault in found]
             if repair:
                 _retire(tally)
-    return faults + rollups.check(repair=repair)
+    return faults + balance_checks.check(repair=repair) + rollups.check(repair=repair)
 
 
 @building

@@ -39,6 +39,7 @@ class Claim(Idempotent):
     expires_at = models.DateTimeField()
     request_id = models.CharField(max_length=200, null=True)  # noqa: DJ001
     pricing = models.JSONField(null=True)
+    tariff = models.JSONField(null=True)
 
     class Meta:
         indexes = [

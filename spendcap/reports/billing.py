@@ -29,7 +29,7 @@ def allowance(row: models.Allowance) -> Record:
     return {"meter": row.meter, "amount": amount(row.amount, row.meter), "lasts": row.lasts}
 
 
-def credit(row: models.Credit, *, with_note: bool = True) -> Record:
+def credit(row: models.Credit) -> Record:
     """Of a row from `reports.balances` or from a service. A stored one may lag."""
     return {
         "id": str(row.id),
@@ -39,7 +39,7 @@ def credit(row: models.Credit, *, with_note: bool = True) -> Record:
         "remaining": amount(row.remaining, row.meter),
         "lapsed": amount(row.lapsed, row.meter),
         "reason": row.why,
-        **({"note": row.note or None} if with_note else {}),
+        "note": row.note or None,
         "created_at": moment(row.created_at),
         "expires_at": moment(row.expires_at),
         "voided_at": moment(row.ended_at) if row.voided else None,

@@ -59,7 +59,7 @@ def cap(row: models.Cap) -> Record:
 
 
 def meter(row: models.Meter) -> Record:
-    return {"name": row.name, "decimals": row.decimals}
+    return {"name": row.name, "decimals": row.decimals, "unit": row.unit or None}
 
 
 def price(row: models.Price) -> Record:

@@ -42,6 +42,17 @@ def to_units(value: object, decimals: int, *, field: str, signed: bool = False) 
     return units
 
 
+def to_exact(value: object, decimals: int, *, field: str) -> str:
+    """A rate as a plain decimal. It is never rounded, so one with more decimals is refused."""
+    number = _to_decimal(Decimal(value) if type(value) is int else value, field, signed=False)
+    if number > MAX_UNITS:
+        raise _too_large(0, field)
+    cut = number.quantize(Decimal(f"1e-{decimals}"), ROUND_CEILING, _EXACT)
+    if cut != number:
+        raise InvalidError(f"must have at most {decimals} digits after the point", field=field)
+    return str(to_json(int(cut.scaleb(decimals, _EXACT)), decimals))
+
+
 def _is_plain(text: str, decimals: int) -> re.Match[str] | None:
     """Nearly every amount needs no rounding, and skips the slower Decimal arithmetic."""
     plain = _PLAIN.fullmatch(text)

@@ -7,12 +7,13 @@ from typing import Protocol
 from msgspec import Struct
 
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError, SpendcapError
-from spendcap.rules import claims, refusals
+from spendcap.rules import charging, claims, refusals
 from spendcap.rules.amounts import USD, Decimals, Labels, Units
 from spendcap.rules.caps import Cap, Line
 from spendcap.rules.claims import Answerer, Claim, Settlement
 from spendcap.rules.decision import Refusal, decide
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
+from spendcap.rules.tariffs import Tariff
 
 EXPIRIES_BEFORE_REFUSING = 100
 
@@ -24,6 +25,7 @@ class Ledger(Protocol):
     stopped: str | None  # "frozen" or "archived"
     now: datetime
     decimals: Decimals
+    tariff: Tariff | None
 
     @property
     def caps(self) -> Sequence[Cap]: ...
@@ -33,7 +35,7 @@ class Ledger(Protocol):
         """At least those that the operations name."""
 
     def covering(self, labels: Labels) -> Sequence[Line]:
-        """The lines that count what is spent under these labels now."""
+        """The lines that count what is spent under these labels now, and the balances'."""
 
     def record(self, claim: Claim, kind: str) -> Claim:
         """Take a claim's new state. `kind` is that of the entries which this implies."""
@@ -80,6 +82,8 @@ def _replay(claim: Claim, request: Open) -> Done:
 def _open(ledger: Ledger, request: Open) -> Claim:
     if request.at and request.at > ledger.now:
         raise InvalidError("must not lie in the future", field="at")
+    if ledger.tariff:
+        request = charging.quote(request, ledger.tariff, ledger.decimals)
     granted = request.ask.amounts if request.force else _grant(ledger, request)
     claim = request.grant(granted, ledger.now)
     if says := request.settlement(granted):
@@ -90,6 +94,10 @@ def _open(ledger: Ledger, request: Open) -> Claim:
 def _grant(ledger: Ledger, request: Open) -> Units:
     if ledger.stopped:
         raise _refuse(ledger, request, None)
+    if request.tariff and charging.cannot_charge(request, request.tariff):
+        error = refusals.cannot_charge(request, request.tariff)
+        ledger.refused(error, request, None)
+        raise error
     decision = decide(request.ask, ledger.covering(request.labels))
     if isinstance(decision, Refusal):
         # Beat may be down, and an overdue hold may be all that stands in the way.
@@ -98,6 +106,8 @@ def _grant(ledger: Ledger, request: Open) -> Units:
         raise _refuse(ledger, request, decision)
     for line in decision.would_refuse:
         _refuse(ledger, request, Refusal(line))
+    if request.tariff:
+        return charging.fit(request.ask, request.tariff, decision.amounts)
     return decision.amounts
 
 
@@ -115,4 +125,6 @@ def _refuse(ledger: Ledger, request: Open, refusal: Refusal | None) -> SpendcapE
 
 def _settle(ledger: Ledger, claim: Claim, says: Settlement, answerer: Answerer | None) -> Claim:
     usd_capped = any(cap.meter == USD and cap.covers(claim.labels) for cap in ledger.caps)
+    if claim.tariff and USD in claim.tariff.weights:
+        usd_capped = True  # a missing price matters as much to a charge as to a cap
     return claims.settle(claim, says, answerer, usd_capped=usd_capped)

@@ -1,6 +1,6 @@
 """The fields of every request. They type the services, check the input and make the schema."""
 
-from typing import Annotated, Any, Literal, Required
+from typing import Annotated, Any, Literal, NotRequired, Required
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -135,6 +135,8 @@ class PlanBody(TypedDict, total=False):
 @strict
 class MeterBody(TypedDict):
     decimals: Annotated[int, Field(ge=0, le=9)]
+    unit: NotRequired[Annotated[Name, Field(max_length=20)] | None]
+    """Shown with its amounts, such as USD, EUR or credits. Left out, it stays as it is."""
 
 
 @strict

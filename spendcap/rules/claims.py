@@ -17,6 +17,7 @@ from spendcap.rules.details import Context, Details
 from spendcap.rules.prices import Price, PricedBy, counts_of
 from spendcap.rules.rates import Kept
 from spendcap.rules.settlements import TOKENS, Settlement, agree, check_cache, merge
+from spendcap.rules.tariffs import Terms
 
 __all__ = ["TOKENS", "Booked", "Claim", "Settlement"]
 
@@ -68,6 +69,7 @@ class Claim(Struct, frozen=True, array_like=True):
     given_back: bool = False  # its hold was freed without being booked
     request_id: str | None = None
     pricing: Pricing | None = None
+    tariff: Terms | None = None
 
     @property
     def held(self) -> Units:
@@ -155,6 +157,8 @@ def settle(claim: Claim, says: Settlement, answerer: Answerer | None, *, usd_cap
         incomplete = unpriced and (usd_capped or bool(said.details))
         if usd:
             booked[USD] = usd
+    if claim.tariff and (charge := _charge(claim.tariff, stated, said, booked, unpriced)):
+        booked[claim.tariff.meter] = charge
     says_nothing = not (stated.amounts or stated.failed or stated.details)
     return replace(
         claim,
@@ -230,6 +234,24 @@ def _price(
         return None, bool(counts) or not usage.failed
     stand_in = bool(claim.pricing and claim.pricing.stand_in)
     return Booked(amount, guessed or stand_in or not exact, model), stand_in or bool(missing)
+
+
+def _charge(
+    terms: Terms, known: Settlement, said: Settlement, booked: Mapping[str, Booked], unpriced: bool
+) -> Booked | None:
+    """What the tariff makes of a booking. None where its meter is booked like any other."""
+    rated = {meter: booked[meter] for meter in terms.weights if meter in booked}
+    if terms.meter in said.amounts or not (rated or terms.meter in booked):
+        return None
+    # Like a stated `usd`, the claim's own amount stands until a settle says what was used.
+    if terms.stated and not (rated.keys() & said.amounts or (USD in rated and said.has_usage)):
+        return None
+    estimated = any(part.estimated for part in rated.values()) or (
+        unpriced and USD in terms.weights
+    )
+    if said.failed and rated.pop(ATTEMPTS, None):
+        estimated |= not known.failed
+    return Booked(terms.charge({meter: part.amount for meter, part in rated.items()}), estimated)
 
 
 def release(claim: Claim) -> Claim:

@@ -56,11 +56,11 @@ def decide(ask: Ask, lines: Sequence[Line]) -> Grant | Refusal:
     if refusing:
         return Refusal(max(refusing, key=lambda line: line.window.end))
     if ask.priced and granted != ask.amounts:
-        granted[OUTPUT_TOKENS], granted[USD] = _on_price_line(ask, granted)
+        granted[OUTPUT_TOKENS], granted[USD] = on_price_line(ask, granted)
     return Grant(granted, would_refuse)
 
 
-def _on_price_line(ask: Ask, room: Units) -> tuple[int, int]:
+def on_price_line(ask: Ask, room: Units) -> tuple[int, int]:
     """The most output that fits, between the priced minimum and the priced request."""
     least_tokens, least_usd = ask.least(OUTPUT_TOKENS), ask.least(USD)
     token_span, usd_span = ask.amounts[OUTPUT_TOKENS] - least_tokens, ask.amounts[USD] - least_usd

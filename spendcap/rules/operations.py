@@ -28,6 +28,7 @@ from spendcap.rules.decision import Ask
 from spendcap.rules.details import Details, is_part, read_details
 from spendcap.rules.prices import Names, Price, PricedBy, Prices, counts_of, model_name
 from spendcap.rules.settlements import Settlement, check_cache
+from spendcap.rules.tariffs import Terms
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 
@@ -51,6 +52,7 @@ class Open(Struct, frozen=True):
     request_id: str | None = None
     pricing: Pricing | None = None
     missing: str = ""  # what its model's price has no rate for
+    tariff: Terms | None = None  # known only under the lock
 
     def grant(self, granted: Units, now: datetime) -> Claim:
         pricing, truncated = self.pricing, granted != self.ask.amounts
@@ -70,6 +72,7 @@ class Open(Struct, frozen=True):
             request_digest=self.request_digest,
             request_id=self.request_id,
             pricing=pricing,
+            tariff=self.tariff,
         )
 
     def settlement(self, granted: Units) -> Settlement | None:
@@ -81,6 +84,8 @@ class Open(Struct, frozen=True):
         stated = dict(granted)
         if self.ask.priced and self.spend.has_usage:
             del stated[USD]  # so that the entry says which model priced it
+        if self.tariff and not self.tariff.stated:
+            stated.pop(self.tariff.meter, None)  # it follows from the rest
         details = self.spend.details and _cut(self.spend.details, self.ask.amounts, granted)
         return replace(self.spend, amounts=stated, details=details)
 

@@ -6,8 +6,10 @@ from math import ceil
 
 from spendcap.errors import BudgetExceededError, TenantFrozenError, UnknownPriceError
 from spendcap.rules.amounts import Decimals, to_json, to_number
+from spendcap.rules.balances import BALANCE
 from spendcap.rules.caps import Line
 from spendcap.rules.operations import Open
+from spendcap.rules.tariffs import Terms
 
 
 def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> BudgetExceededError:
@@ -19,6 +21,11 @@ def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> Bu
     helps_at = None if line.lacks_label else line.resets_at
     if cap.source == "platform":  # its figures are not for a tenant's eyes
         detail = f"the platform's cap {cap.name!r} has too little {cap.meter} left"
+    elif cap.period == BALANCE:
+        detail = (
+            f"the balance has {plain(line.remaining)} {cap.meter} left, "
+            f"and the claim asks for {plain(requested) if requested else 'some'}"
+        )
     elif line.lacks_label:
         detail = f"cap {cap.name!r} refuses claims that lack the label {cap.per!r}"
     else:
@@ -39,8 +46,20 @@ def over_cap(request: Open, line: Line, now: datetime, decimals: Decimals) -> Bu
 
 
 def unknown_price(request: Open, line: Line) -> UnknownPriceError:
+    return _unpriced(request, f"and cap {line.cap.name!r} limits usd")
+
+
+def cannot_charge(request: Open, terms: Terms) -> UnknownPriceError:
+    if terms.weights:
+        return _unpriced(request, "and the tenant's tariff needs one")
+    return UnknownPriceError(
+        f"model: the tenant's tariff has no rates for {request.labels['model']!r}. "
+        f"Use another model, state amounts.{terms.meter}, or add rates for it."
+    )
+
+
+def _unpriced(request: Open, limited: str) -> UnknownPriceError:
     model = request.labels.get("model")
-    limited = f"and cap {line.cap.name!r} limits usd"
     if request.missing:
         return UnknownPriceError(
             f"model: the price of {model!r} has no rate for {request.missing}, {limited}. "

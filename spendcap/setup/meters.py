@@ -15,9 +15,10 @@ from spendcap.rules.fields import MeterName, check
 def put_meter(
     name: str, *, actor: str = audit.PROGRAM, **body: Unpack[MeterBody]
 ) -> tuple[Meter, bool]:
-    """Add a meter, or confirm one that exists. Also says if it is new."""
+    """Add a meter, or confirm one that exists and set its unit. Also says if it is new."""
     check(MeterName, name, field="name")
     fields = check(MeterBody, body)
+    unit = fields.pop("unit", None)
     with transaction():
         if name in BUILT_IN_METERS:
             meter, created = Meter(name=name, decimals=BUILT_IN_METERS[name]), False
@@ -26,6 +27,11 @@ def put_meter(
         if meter.decimals != fields["decimals"]:
             reason = f"{name} has {meter.decimals}, and a meter's decimals never change"
             raise InvalidError(reason, field="decimals")
-        if created:
-            audit.record(actor, "meter", name, None, records.meter(meter))
+        before = None if created else records.meter(meter)
+        if "unit" in body and (unit or "") != meter.unit:
+            if name in BUILT_IN_METERS:
+                raise InvalidError(f"{name} is built in, and its unit is fixed", field="unit")
+            meter.unit = unit or ""
+            meter.save()
+        audit.record(actor, "meter", name, before, records.meter(meter))
     return meter, created

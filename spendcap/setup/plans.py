@@ -5,8 +5,8 @@ from typing import Unpack
 from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.models import Plan
-from spendcap.reports import records
+from spendcap.models import Plan, Tariff
+from spendcap.reports import billing, records
 from spendcap.rules.bodies import PlanBody
 from spendcap.rules.fields import Slug, check
 
@@ -28,14 +28,19 @@ def put_plan(
 
 
 def delete_plan(slug: str, *, actor: str = audit.PROGRAM) -> None:
-    """Delete a plan that no tenant has, and its caps."""
+    """Delete a plan that no tenant has, with its caps, tariff and allowances."""
     with lock_shared_caps(exclusive=True):
         plan = find_plan(slug)
         if count := plan.tenants.count():
             reason = f"{count} tenant(s) still have it, and would lose their caps; move them first"
             raise InvalidError(reason, field="plan")
         caps = [records.cap(cap) for cap in plan.caps.all()]
-        audit.record(actor, "plan", slug, {**records.plan(plan), "caps": caps}, None)
+        before = {**records.plan(plan), "caps": caps}
+        if tariff := Tariff.objects.filter(plan=plan).first():
+            before["tariff"] = billing.tariff(tariff)
+        if allowances := plan.allowances.all():
+            before["allowances"] = [billing.allowance(each) for each in allowances]
+        audit.record(actor, "plan", slug, before, None)
         plan.delete()
 
 

@@ -15,6 +15,7 @@ from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import TenantBody
 from spendcap.rules.fields import Slug, check
+from spendcap.setup import allowances
 
 
 @building
@@ -31,6 +32,7 @@ def put_tenant(
         defaults = {"plan": Plan.objects.filter(default=True).first(), **fields}
         tenant, created = Tenant.objects.get_or_create(slug=slug, defaults=defaults)
         if created:
+            allowances.follow_tenants([(None, tenant)])
             audit.record(actor, "tenant", slug, None, records.tenant(tenant), tenant=slug)
             return tenant, True
         return _change(slug, fields, actor), False
@@ -44,6 +46,7 @@ def _change(slug: str, fields: dict[str, Any], actor: str) -> Tenant:
             setattr(tenant, name, value)
         with top_up_ends.following_caps(actor, tenant=locked.id):
             tenant.save()
+        allowances.follow_tenants([(old, tenant)])
         stale_counters.delete_for_tenants([(old, tenant)])
         before, after = records.tenant(old), records.tenant(tenant)
         audit.record(actor, "tenant", slug, before, after, tenant=slug)
@@ -76,7 +79,8 @@ def remove_tenant(slug: str, *, actor: str = audit.PROGRAM) -> Tenant | None:
         tenant = Tenant.objects.get(pk=locked.id)
         before = records.tenant(tenant)
         # Asked first, since Django would load every claim and entry to name them in its error.
-        if not (tenant.claims.exists() or tenant.entries.exists()):
+        paid = tenant.credits.filter(source="added")
+        if not (tenant.claims.exists() or tenant.entries.exists() or paid.exists()):
             try:
                 tenant.delete()
             except ProtectedError:

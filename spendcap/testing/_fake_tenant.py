@@ -1,18 +1,23 @@
 """One tenant's ledger in memory, decided by the same rules as the server's."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spendcap.errors import SpendcapError
 from spendcap.rules import claims
+from spendcap.rules.accounts import Books
 from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
 from spendcap.rules.bodies import CapBody
 from spendcap.rules.caps import Cap, Line, in_force, line_for
 from spendcap.rules.claims import Booked, Claim
+from spendcap.rules.months import Months
 from spendcap.rules.operations import Open, with_model
 from spendcap.rules.overrides import check_needs_per, read_overrides
+from spendcap.rules.tariffs import Tariff
+from spendcap.rules.tenant_accounts import Accounts
 from spendcap.rules.windows import Calendar
 
 
@@ -46,6 +51,17 @@ class FakeTenant:
     overrides: dict[str, dict[str, int]] = field(default_factory=dict)  # by cap's name
     claims: dict[str, Claim] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
+    tariff: Tariff | None = None
+    credit_requests: dict[str, tuple[str | None, dict[str, Any]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # It has no allowances or statements, so it need not know whose months these are.
+        self.accounts = Accounts(self.slug, (), lambda: Books(Months()), self.now)
+
+    def catch_up(self, now: datetime) -> None:
+        self.accounts.catch_up(now)
+        self.now = self.accounts.now
+        self.expire_overdue(len(self.claims))
 
     @property
     def caps(self) -> list[Cap]:
@@ -69,11 +85,18 @@ class FakeTenant:
         self.overrides[name] = overrides
 
     def covering(self, labels: Labels) -> list[Line]:
-        return [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
+        lines = [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
+        return lines + self.accounts.lines()
 
     def record(self, claim: Claim, kind: str) -> Claim:
         before = self.claims.get(claim.id)
         changes = claims.differences(before.booked if before else {}, claim.booked)
+        spent, held = Counter(claim.settled), Counter(claim.held)
+        if before:
+            spent.subtract(before.settled)
+            held.subtract(before.held)
+        self.accounts.check_move(claim.created_at, spent, held)
+        self.accounts.move(claim.created_at, spent, held)
         self.entries += [Entry(claim, kind, meter, part) for meter, part in changes]
         self.claims[claim.id] = claim
         return claim

@@ -75,4 +75,6 @@ class Slices:
         hold, used = self._hold, self._used
         self._hold, self._used = None, 0
         if hold is not None:
-            self._siblings.close(hold, {**hold.granted, "bytes": used} if sent else None)
+            # Not all of the grant, or a tariff's charge would be stated, and not worked out.
+            spent = {"attempts": hold.granted["attempts"], "bytes": used}
+            self._siblings.close(hold, spent if sent else None)

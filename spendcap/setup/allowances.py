@@ -1,0 +1,113 @@
+"""A plan's allowances, and what becomes of a tenant's when its plan or its calendar changes.
+
+No credit is given here. A change is noted for each tenant, and its balance is marked as due, so
+that whoever looks next works the credits out.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import Unpack
+
+from django.db.models import Max
+from msgspec import to_builtins
+
+from spendcap.db import audit
+from spendcap.db.database import Database, Writes
+from spendcap.db.locks import lock_shared_caps
+from spendcap.db.outages import reaching_database
+from spendcap.errors import InvalidError, NotFoundError
+from spendcap.models import Allowance, AllowanceChange, Balance, Tenant
+from spendcap.models.functions import database_now
+from spendcap.models.meters import decimals
+from spendcap.reports import billing
+from spendcap.rules.accounts import new_balance
+from spendcap.rules.amounts import decimals_of
+from spendcap.rules.balances import MOST
+from spendcap.rules.billing_bodies import AllowanceBody, read_bounded
+from spendcap.rules.fields import MeterName, check
+from spendcap.setup.plans import find_plan
+
+_TENANTS_PER_QUERY = 2000
+
+
+@reaching_database()
+def put_allowance(
+    plan: str, meter: str, *, actor: str = audit.PROGRAM, **body: Unpack[AllowanceBody]
+) -> tuple[Allowance, bool]:
+    """Give each tenant on a plan a credit for each month, from now. Also says if it is new."""
+    places = decimals_of(check(MeterName, meter, field="meter"), decimals, field="meter")
+    fields = check(AllowanceBody, body)
+    lasts = fields.get("lasts", 1)
+    amount = read_bounded(fields["amount"], places, field="amount", most=MOST // lasts)
+    if not amount:
+        raise InvalidError("must be above 0; to end an allowance, delete it", field="amount")
+    with lock_shared_caps(exclusive=True):
+        owner = find_plan(plan)
+        old = owner.allowances.filter(meter=meter).first()
+        new = Allowance(old.pk if old else None, owner.pk, meter, amount, lasts)
+        before, after = billing.allowance(old) if old else None, billing.allowance(new)
+        if before != after:
+            new.save()
+            _note(list(owner.tenants.all()), meter, amount, lasts)
+        audit.record(actor, "allowance", f"{meter} of plan {plan}", before, after)
+    return new, old is None
+
+
+def delete_allowance(plan: str, meter: str, *, actor: str = audit.PROGRAM) -> None:
+    """Give no more. What was given lasts as it would have, and the balances stay open."""
+    with lock_shared_caps(exclusive=True):
+        owner = find_plan(plan)
+        old = next((each for each in owner.allowances.all() if each.meter == meter), None)
+        if old is None:
+            raise NotFoundError(f"plan {plan} has no allowance of {meter!r}")
+        audit.record(actor, "allowance", f"{meter} of plan {plan}", billing.allowance(old), None)
+        old.delete()
+        _note(list(owner.tenants.all()), meter, 0, 1)
+
+
+def follow_tenants(changes: Iterable[tuple[Tenant | None, Tenant]]) -> None:
+    """For tenants that were just saved under their locks, each after how it was, if it was."""
+    moves, redated = defaultdict(list), []
+    for old, new in changes:
+        if (plan_before := old.plan_id if old else None) != new.plan_id:
+            moves[plan_before, new.plan_id].append(new)
+        if old and old.calendar != new.calendar:
+            redated.append((old, new))
+    if redated:
+        _move_month_ends(redated)
+    for (before, after), tenants in moves.items():
+        ended = Allowance.objects.filter(plan=before or 0).values_list("meter", flat=True)
+        terms = dict.fromkeys(ended, (0, 1)) | {
+            each.meter: (each.amount, each.lasts)
+            for each in Allowance.objects.filter(plan=after or 0)
+        }
+        for meter, (amount, lasts) in terms.items():
+            _note(tenants, meter, amount, lasts)
+
+
+def _move_month_ends(changes: Sequence[tuple[Tenant, Tenant]]) -> None:
+    now = database_now()
+    for old, new in changes:
+        new.calendar_changes = to_builtins(old.months.changed(new.calendar, now).calendar_changes)
+    tenants = [new for _, new in changes]
+    Tenant.objects.bulk_create(  # an upsert, since `bulk_update` is far slower
+        tenants, update_conflicts=True, unique_fields=["id"], update_fields=["calendar_changes"]
+    )
+    Balance.objects.filter(tenant__in=tenants, due_at__gt=now).update(due_at=now)
+
+
+def _note(tenants: Sequence[Tenant], meter: str, amount: int, lasts: int) -> None:
+    now = database_now()
+    for start in range(0, len(tenants), _TENANTS_PER_QUERY):
+        part = tenants[start : start + _TENANTS_PER_QUERY]
+        balances = Balance.objects.filter(tenant__in=[tenant.pk for tenant in part])
+        at: datetime = max(now, balances.aggregate(at=Max("as_of", default=now))["at"])
+        known = set(balances.filter(meter=meter).values_list("tenant", flat=True))
+        balances.filter(meter=meter).update(as_of=at, due_at=at)
+        change = {"meter": meter, "at": at, "amount": amount, "lasts": lasts}
+        writes = Writes().add(AllowanceChange, [{"tenant_id": t.pk, **change} for t in part])
+        for tenant in part:
+            if tenant.pk not in known:
+                writes.add(Balance, [new_balance(meter, tenant.months, at)], tenant_id=tenant.pk)
+        Database().write(writes)

@@ -1,0 +1,106 @@
+"""The fake server's routes for tariffs, credits and balances."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from spendcap.client._wire import Json
+from spendcap.errors import IdempotencyConflictError, NotFoundError
+from spendcap.rules.amounts import decimals_of, to_json
+from spendcap.rules.balances import Balance
+from spendcap.rules.billing_bodies import (
+    BalanceBody,
+    CreditBody,
+    TariffBody,
+    read_credit,
+    read_limits,
+    read_tariff,
+)
+from spendcap.rules.credits import REASONS, Credit, read_credit_id
+from spendcap.rules.fields import check
+from spendcap.rules.prices import model_name
+from spendcap.testing._fake_tenant import FakeTenant
+
+
+def answer(
+    tenant: FakeTenant, route: list[str], body: Any, query: Mapping[str, str], key: str | None
+) -> Json | None:
+    """`route` is the method, and the path after the tenant's. None if it is no route of these."""
+    accounts = tenant.accounts
+    match route:
+        case ["PUT", "tariff"]:
+            tenant.tariff = read_tariff(check(TariffBody, body), tenant.decimals, model_name)
+        case ["DELETE", "tariff"]:
+            if tenant.tariff is None:
+                raise NotFoundError(f"tenant {tenant.slug} has no tariff of its own")
+            tenant.tariff = None
+        case ["POST", "credits"]:
+            return _show(tenant, _credits(tenant)[_add(tenant, check(CreditBody, body), key)])
+        case ["GET", "credits"]:
+            found = sorted(_credits(tenant).values(), key=lambda c: (c.created_at, c.number))
+            shown = [_show(tenant, c) for c in found if c.meter == query.get("meter", c.meter)]
+            return {"results": shown[::-1], "next": None}
+        case ["DELETE", "credits", given]:
+            credit = _credits(tenant).get(read_credit_id(given).hex)
+            if credit is None:
+                raise NotFoundError("there is no such credit")
+            accounts.account(credit.meter).void(credit.id, tenant.now)
+        case ["PUT", "balances", meter]:
+            places = decimals_of(meter, tenant.decimals, field="meter")
+            limits = read_limits(check(BalanceBody, body), places)
+            accounts.account(meter).configure(tenant.now, **limits)
+            return _describe(tenant, accounts.account(meter).balance)
+        case ["DELETE", "balances", meter]:
+            accounts.open_account(meter).end(tenant.now)
+        case _:
+            return None
+    return {}
+
+
+def balances(tenant: FakeTenant) -> list[Json]:
+    found = sorted(tenant.accounts.open_balances(), key=lambda balance: balance.meter)
+    return [_describe(tenant, balance) for balance in found]
+
+
+def _describe(tenant: FakeTenant, balance: Balance) -> Json:
+    return balance.describe(partial(to_json, decimals=tenant.decimals(balance.meter)))
+
+
+def _add(tenant: FakeTenant, body: CreditBody, key: str | None) -> str:
+    asked = read_credit(body, tenant.decimals)
+    for credit_id, (earlier_key, earlier) in tenant.credit_requests.items():
+        if key and key == earlier_key:
+            if earlier != asked:
+                reason = "this idempotency key was used with a different request"
+                raise IdempotencyConflictError(reason)
+            return credit_id
+    account = tenant.accounts.account(asked["meter"])
+    credit = account.add(asked["amount"], asked.get("expires_at"), tenant.now)
+    tenant.credit_requests[credit.id] = key, asked
+    return credit.id
+
+
+def _credits(tenant: FakeTenant) -> dict[str, Credit]:
+    """The fake stores nothing, so an account's changed credits are all that it ever had."""
+    found: dict[str, Credit] = {}
+    for account in tenant.accounts.by_meter.values():
+        account.credits()
+        found |= account.changed
+    return found
+
+
+def _show(tenant: FakeTenant, credit: Credit) -> Json:
+    _, asked = tenant.credit_requests.get(credit.id, (None, {}))
+    amounts = {name: getattr(credit, name) for name in ("amount", "remaining", "lapsed")}
+    return {
+        "id": str(UUID(credit.id)),
+        "meter": credit.meter,
+        "source": credit.source,
+        **{name: to_json(units, tenant.decimals(credit.meter)) for name, units in amounts.items()},
+        "reason": asked.get("reason") or REASONS[credit.source],
+        "note": asked.get("note"),
+        "created_at": credit.created_at,
+        "expires_at": credit.expires_at,
+        "voided_at": credit.ended_at if credit.voided else None,
+    }
