@@ -11,8 +11,8 @@ from spendcap.client._problems import error_from, problem_from
 from spendcap.client._wire import encode
 from spendcap.errors import SpendcapError
 
-_TYPE = "spendcap_refusal"
-_OPENING = "spendcap refused this request: "
+TYPE = "spendcap_refusal"
+OPENING = "spendcap refused this request: "
 
 
 def refusing_response(error: SpendcapError) -> httpx2.Response:
@@ -22,8 +22,8 @@ def refusing_response(error: SpendcapError) -> httpx2.Response:
     it as a connection error, and `typesafe-sdk` retries any 503.
     """
     problem = problem_from(error)
-    message = f"{_OPENING}{problem.pop('detail')}"
-    body = {"message": message, "type": _TYPE, **problem, "retry_after": error.retry_after}
+    message = f"{OPENING}{problem.pop('detail')}"
+    body = {"message": message, "type": TYPE, **problem, "retry_after": error.retry_after}
     headers = {"Content-Type": "application/json", "X-Should-Retry": "false"}
     return httpx2.Response(402, headers=headers, content=encode({"error": body}))
 
@@ -47,14 +47,16 @@ def refusal(error: BaseException) -> SpendcapError | None:
 
 def refusal_in(body: Any) -> SpendcapError | None:
     """The error in a refusing response's body: parsed, or as text with anything around it."""
-    if isinstance(body, str) and _TYPE in body:
+    if isinstance(body, str) and TYPE in body:
         with suppress(ValueError):
             body, _ = json.JSONDecoder().raw_decode(body, body.index('{"error"'))
     if isinstance(body, dict):
         body = body.get("error", body)  # `openai` has unwrapped it already.
-    if not isinstance(body, dict) or body.get("type") != _TYPE:
+    if not isinstance(body, dict) or body.get("type") != TYPE:
         return None
-    detail = body["message"].removeprefix(_OPENING)
+    if isinstance(body["code"], int):  # Google's errors have the two the other way round.
+        body = {**body, "code": body["status"].lower(), "status": body["code"]}
+    detail = body["message"].removeprefix(OPENING)
     return error_from({**body, "detail": detail}, body["status"], body["retry_after"])
 
 
@@ -71,7 +73,7 @@ def _wrapped(error: BaseException) -> list[BaseException]:
     if isinstance(error, BaseExceptionGroup):
         inner += error.exceptions
     # A request that fails by itself, in the handler of a refusal, was not refused.
-    is_another_request = hasattr(error, "response") or hasattr(error, "request")
-    if not is_another_request or _OPENING in str(error):
+    is_another_request = not {"request", "response"}.isdisjoint(dir(error))
+    if not is_another_request or OPENING in str(error):
         inner.append(error.__context__)
     return [each for each in inner if isinstance(each, BaseException)]

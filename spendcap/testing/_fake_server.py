@@ -106,6 +106,14 @@ class FakeServer:
                 "settle" | "release" | "extend" as act,
             ]:
                 return self._apply(slug, self._reader(slug, now).read(act, body, claim_id))
+            case ["GET", "tenants", slug, "claims", claim_id]:
+                if claim := self._tenant(slug).claims.get(claim_id.replace("-", "").lower()):
+                    return show(claim, self._decimals)
+                raise NotFoundError(f"there is no claim {claim_id!r}")
+            case ["GET", "tenants", slug, "claims"]:
+                newest = reversed(self._tenant(slug).claims.values())
+                found = [one for one in newest if one.request_id == query["request_id"]]
+                return {"results": [show(one, self._decimals) for one in found], "next": None}
             case ["GET", "tenants", slug, "budget"]:
                 return {"caps": self._budget(self._tenant(slug), query, now)}
             case ["GET", "tenants", slug, "usage"]:

@@ -113,7 +113,8 @@ def messages(body, inputs, outputs):
     }
     head = {"id": "m", "type": "message", "role": "assistant", "model": body["model"]}
     if not body.get("stream"):
-        return {**head, "content": [{"type": "text", "text": "".join(WORDS)}], "usage": usage}
+        content = [{"type": "text", "text": "".join(WORDS)}]
+        return {**head, "content": content, "stop_reason": "end_turn", "usage": usage}
     start = {**head, "content": [], "usage": {**usage, "output_tokens": 1}}
     deltas = ({"type": "text_delta", "text": word} for word in WORDS)
     return [

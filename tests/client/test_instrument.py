@@ -4,9 +4,13 @@ import asyncio
 import contextvars
 import json
 import socket
+import sys
+import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 
 import aiohttp
 import boto3
@@ -16,6 +20,9 @@ import httpx
 import httpx2
 import pytest
 import requests
+import websockets.asyncio.client
+import websockets.sync.client
+import websockets.sync.server
 
 from spendcap import BudgetExceededError, UnmeteredError
 from spendcap.client import refusal, tenant
@@ -143,6 +150,48 @@ def test_urllib_fails_loudly(slug, provider):
     assert provider.bodies == [{}]
 
 
+@pytest.fixture
+def realtime():
+    with websockets.sync.server.serve(lambda peer: peer.send("Hi"), "127.0.0.1", 0) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+
+
+def listen(url):
+    with websockets.sync.client.connect(url) as peer:
+        return peer.recv()
+
+
+async def listen_async(url):
+    async with websockets.asyncio.client.connect(url) as peer:
+        return await peer.recv()
+
+
+@pytest.mark.parametrize("hear", [listen, lambda url: asyncio.run(listen_async(url))])
+def test_an_sdks_websocket_needs_leave_and_counts_an_attempt(hear, realtime, client, acme, slug):
+    with tenant(slug):
+        assert hear(f"{realtime}/chat") == "Hi"
+        with pytest.raises(UnmeteredError, match="allow_unmetered"):
+            hear(f"{realtime}/v1/realtime?model=gpt-realtime")
+        with client.instrument(allow_unmetered=True):
+            assert hear(f"{realtime}/v1/realtime?model=gpt-realtime") == "Hi"
+    assert booked(acme) == {"attempts": 1}
+
+
+def test_a_grpc_channel_to_a_provider_fails_loudly(client, instrumented, monkeypatch):
+    instrumented.undo()
+    grpc = SimpleNamespace(secure_channel=str, aio=SimpleNamespace(secure_channel=str))
+    vars(grpc).update(__name__="grpc", __spec__=ModuleSpec("grpc", None))
+    monkeypatch.setitem(sys.modules, "grpc", grpc)
+    monkeypatch.delitem(sys.modules, "spendcap.client._instrument.on_grpc", raising=False)
+    with client.instrument():
+        for module in (grpc, grpc.aio):
+            assert module.secure_channel("pubsub.googleapis.com:443")
+            for target in ("dns:///us-central1-aiplatform.googleapis.com:443", "api.x.ai"):
+                with pytest.raises(UnmeteredError, match="gRPC"):
+                    module.secure_channel(target)
+
+
 def test_tasks_keep_their_tenant_and_a_thread_needs_it_carried(client, acme, slug, provider):
     async def call(user):
         with tenant(slug, user=user):
@@ -185,6 +234,20 @@ def test_a_tenants_own_transport_decides_and_meters_once(acme, provider):
             httpx2.Client(transport=transport).post(provider.url + PATH, json=CHAT)
     assert counts(acme) == provider.tally
     assert provider.tally["attempts"] == 2
+
+
+@pytest.mark.parametrize("library", [httpx, httpx2])
+def test_the_transport_works_in_either_librarys_client(library, acme, provider, instrumented):
+    async def call():
+        async with library.AsyncClient(transport=acme.transport()) as http:
+            return await http.post(provider.url + PATH, json=CHAT)
+
+    instrumented.undo()
+    cap(acme, attempts=2)
+    with library.Client(transport=acme.transport()) as http:
+        replies = [asyncio.run(call()), *(http.post(provider.url + PATH, json=CHAT) for _ in "12")]
+    assert [reply.status_code for reply in replies] == [200, 200, 402]
+    assert (counts(acme), estimated(acme)) == (provider.tally, {})
 
 
 def test_a_library_on_top_of_another_meters_once(acme, slug, provider):

@@ -49,6 +49,16 @@ def test_a_fallback_that_fails_by_itself_was_not_refused():
     assert refusal(failed) is None
 
 
+def test_an_error_that_knows_no_request_is_none():
+    assert refusal(httpx2.ConnectError("down")) is None
+
+
+def test_a_refusal_in_googles_form_is_found():
+    body = {"type": "spendcap_refusal", "code": 402, "status": "TENANT_FROZEN", "message": "no"}
+    found = refusal(ClientError(402, {"error": {**body, "retry_after": None}}))
+    assert type(found) is TenantFrozenError
+
+
 def test_a_cycle_and_an_unread_body_end_the_search():
     error = status_error(httpx2.Response(402, content=iter([b"{}"])))
     assert refusal(linked(error, __cause__=linked(RuntimeError(), __cause__=error))) is None

@@ -1,6 +1,7 @@
 """The client's everyday use. Each test runs on the real server and on the fake."""
 
 import pickle
+import uuid
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -208,3 +209,24 @@ def test_spend_cap_books_an_answer_past_the_cap_and_then_refuses(acme, limit):
     assert booked(acme)["input_tokens"] == 1_000_000
     with pytest.raises(errors.BudgetExceededError):
         spend_cap.claim()
+
+
+def test_a_claim_is_found_by_its_id_and_by_the_providers(acme):
+    with acme.claim(usd=1) as claim:
+        claim.settle(usd=1, request_id="req_1")
+    acme.spend(usd=1, request_id="req_2")
+    assert str(uuid.UUID(claim.id)) == claim.id
+    assert acme.get_claim(claim.id) == acme.find_claim(request_id="req_1") == claim.record
+    assert acme.find_claim(request_id="req_3") is None
+    with pytest.raises(errors.NotFoundError):
+        acme.get_claim(str(uuid.uuid4()))
+
+
+def test_usage_by_kind_and_by_a_model_named_at_the_settle(acme):
+    acme.claim(usd=1).settle(output_tokens=100_000, model="gpt-4o")
+    acme.spend(usd=2, model="o3")
+    rows = acme.usage(meter="usd", group_by=["kind", "model"])
+    assert {(*row.group.values(), row.amount) for row in rows} == {
+        ("settle", "gpt-4o", 1),
+        ("spend", "o3", 2),
+    }

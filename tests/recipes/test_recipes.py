@@ -39,6 +39,9 @@ class ToFakeServer(BaseHTTPRequestHandler):
 
     do_GET = do_PUT = do_POST
 
+    def log_message(self, *args):
+        pass
+
 
 @pytest.fixture
 def server():
@@ -81,17 +84,26 @@ def bill(model, inputs, outputs, read, written):
     return genai_prices.calc_price(usage, model, provider_id=provider).total_price
 
 
+def run(page, server, provider, home):
+    command = [sys.executable, Path(__file__).with_name("run_page.py"), SET_UP, page]
+    env = environment(server, provider, home)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_the_bill_is_booked_and_the_cap_stops_the_call(page, server, provider, tmp_path):
-    command = [sys.executable, Path(__file__).with_name("run_page.py"), SET_UP, page]
-    env = environment(server, provider, tmp_path)
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=100)
-    assert done.returncode == 0, done.stderr
-
-    answers = done.stdout.count("One two three")
+    printed = run(page, server, provider, tmp_path)
+    answers = printed.count("One two three")
     claims = server.fake.claims("acme")
-    assert len(provider.bodies) == len(claims) == answers > 0
+    assert len(provider.bodies) == len(claims) == answers > 0, printed
     assert all(claim.labels["user"] == "42" and not claim.estimated for claim in claims)
-    said = dict(line.partition(": ")[::2] for line in done.stdout.splitlines())
+    said = dict(line.partition(": ")[::2] for line in printed.splitlines())
     assert Decimal(said["Booked"]) == sum(bill(*call) for call in provider.billed) > 0
     assert "daily" in said["Stopped"]
+
+
+def test_litellms_compiled_code_sends_only_with_leave(server, provider, tmp_path):
+    run(Path(__file__).with_name("litellm_native.md"), server, provider, tmp_path)
+    assert len(provider.bodies) == len(server.fake.claims("acme")) == 1

@@ -6,9 +6,10 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Self
 
+from spendcap.client._instrument import on_litellm
 from spendcap.client._instrument.meter import Meter, meters
 
-# Each library, and the module here whose `hooks()` give its (class, method's name, wrapper).
+# Each library, and the module here whose `hooks()` give its (owner, function's name, wrapper).
 _LIBRARIES = {
     "httpx2": "on_httpx2",
     "httpx": "on_httpx",
@@ -16,10 +17,12 @@ _LIBRARIES = {
     "botocore": "on_botocore",
     "requests": "on_requests",
     "http": "on_stdlib",
+    "websockets": "on_websockets",
+    "grpc": "on_grpc",
 }
 
 _lock = threading.Lock()
-_patched: list[tuple[type, str, Callable[..., Any], Callable[..., Any]]] = []
+_patched: list[tuple[object, str, Callable[..., Any], Callable[..., Any]]] = []
 
 
 class Instrumentation:
@@ -27,6 +30,7 @@ class Instrumentation:
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
+        on_litellm.watch()
         with _lock:
             if not meters:
                 _patch()

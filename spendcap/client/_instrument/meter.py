@@ -14,7 +14,7 @@ from spendcap.client._transport import Inner, MeteringTransport
 from spendcap.client._wire import tenant_path
 from spendcap.errors import UnmeteredError
 
-Hook = tuple[type, str, Callable[[Any], Any]]
+Hook = tuple[object, str, Callable[[Any], Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,13 @@ class Meter:
             return httpx2.MockTransport(_refuse_for_no_tenant)
         claimant = replace(self.metering.claimant, path=tenant_path(slug))
         return MeteringTransport(claimant.session, replace(self.metering, claimant=claimant), inner)
+
+    def admit(self, request: httpx2.Request) -> None:
+        """For a call that is sent out of sight: raise its refusal, or count it as an attempt."""
+        unsent = httpx2.MockTransport(lambda _: httpx2.Response(200))
+        response = self.transport(unsent).handle_request(request)
+        raise_refusal(response)
+        response.read()
 
 
 meters: list[Meter] = []  # The latest is in force.

@@ -18,6 +18,7 @@ _HOSTS = (
     r"https://(generativelanguage|([a-z0-9-]+-)?aiplatform)[a-z.]*\.googleapis\.com/",
     r"https://[^/]+\.(openai|services\.ai)\.azure\.com/",
     r"https://[^/]*\bbedrock-(agent-)?runtime[a-z0-9.-]*\.amazonaws\.com/",
+    r"[^?]+/realtime\?(.*&)?model=",  # OpenAI's WebSocket, at whatever host
 )
 _is_sdk = re.compile(r"(Async)?(Azure)?(OpenAI|Anthropic)\w*/Python|google-genai-sdk/").search
 _model_in_path = re.compile(r"/(models?|deployments)/.|/chat/completions").search
