@@ -62,7 +62,7 @@ def bedrock(model, action):
     return [frame("chunk", {"bytes": event}) for event in encoded]
 
 
-ROUTES = {r"/v1beta/models/(.+):(\w+)": gemini, r"/model/(.+)/([\w-]+)": bedrock}
+ROUTES = {r"/v1\w*/models/(.+):(\w+)": gemini, r"/model/(.+)/([\w-]+)": bedrock}
 
 
 class Handler(providers.Handler):
