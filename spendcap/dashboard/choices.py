@@ -139,10 +139,14 @@ class Page(NamedTuple, Generic[T]):
 
 
 def page_of(request: HttpRequest, rows: Sequence[T] | QuerySet[Any, T], size: int) -> Page[T]:
+    return slice_of(rows, size, page_number(request))
+
+
+def page_number(request: HttpRequest) -> int:
     text = request.GET.get("page") or "1"
     if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= MAX_PAGE):
         raise InvalidError(f"must be a number from 1 to {MAX_PAGE}", field="page")
-    return slice_of(rows, size, int(text))
+    return int(text)
 
 
 def slice_of(rows: Sequence[T] | QuerySet[Any, T], size: int, number: int = 1) -> Page[T]:

@@ -1,9 +1,13 @@
 """Amounts as people read them."""
 
+import re
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import cache
 
-from spendcap.models.meters import decimals
-from spendcap.rules.amounts import BYTES, USD, Units, to_json
+from django.core.signals import request_started
+
+from spendcap.models.meters import all_units, decimals
+from spendcap.rules.amounts import BUILT_IN_METERS, BYTES, USD, Units, to_json
 
 PERIOD_WORDS = {
     "minute": "a minute",
@@ -16,19 +20,49 @@ PERIOD_WORDS = {
 _EXACT = Context(prec=60, rounding=ROUND_HALF_UP)
 _BYTE_UNITS = ("B", "kB", "MB", "GB", "TB", "PB", "EB")
 _SHORT_UNITS = ("", "k", "M", "B", "T")
+_is_currency = re.compile(r"[A-Z]{3}").fullmatch
+
+# A page shows hundreds of amounts, so units are read once. They can change, so only for a request.
+_units = cache(all_units)
+request_started.connect(lambda **_: _units.cache_clear(), weak=False)
+
+
+def unit_of(meter: str) -> str:
+    """The one that an admin gave the meter, or ""."""
+    return "" if meter in BUILT_IN_METERS else _units().get(meter, "")
+
+
+def is_dollars(meter: str) -> bool:
+    """Whether amounts of a meter that an admin added can be set against cost."""
+    return unit_of(meter).upper() in ("USD", "US$", "$")
+
+
+def shows_unit(meter: str) -> bool:
+    """Whether `natural` says what its number counts."""
+    return meter in (USD, BYTES) or bool(unit_of(meter))
 
 
 def natural(units: int, meter: str) -> str:
-    """`$0.000042`, `$0.025`, `$10.00`, `$12,400`, `1.5 MB`, `12,345`. Only 0 reads as 0."""
+    """`$0.000042`, `$10.00`, `$12,400`, `9.50 EUR`, `1.5 MB`, `12,345`. Only 0 reads as 0."""
     if meter == USD:
-        return _signed(units, f"${_dollars(abs(units))}")
+        return _signed(units, f"${_money(_number(abs(units), meter))}")
     if meter == BYTES:
         return _signed(units, _scaled(Decimal(abs(units)), _BYTE_UNITS, " "))
-    return _signed(units, f"{_number(abs(units), meter):,f}")
+    number, unit = _number(abs(units), meter), unit_of(meter)
+    text = _money(number) if _has_cents(meter) else f"{number:,f}"
+    return _signed(units, f"{text} {unit}".rstrip())
+
+
+def in_full(units: int, meter: str) -> str:
+    """Never rounded, so that a column adds up: `$1,250.50`, `0.000042 EUR`, `12,000`."""
+    whole, _, fraction = f"{_number(abs(units), meter):,f}".partition(".")
+    text = f"{whole}.{fraction.ljust(2 * _has_cents(meter), '0')}".removesuffix(".")
+    sign = "-" if units < 0 else ""
+    return f"{sign}${text}" if meter == USD else f"{sign}{text} {unit_of(meter)}".rstrip()
 
 
 def exact(units: int, meter: str) -> str:
-    return f"{_number(units, meter):,f} {meter}"
+    return f"{_number(units, meter):,f} {unit_of(meter) or meter}"
 
 
 def short(units: int, meter: str) -> str:
@@ -44,8 +78,11 @@ def dollars_first(units: Units | None) -> list[tuple[str, int]]:
     return sorted((units or {}).items(), key=lambda item: (item[0] != USD, item[0]))
 
 
-def _dollars(units: int) -> str:
-    dollars = _number(units, USD)
+def _has_cents(meter: str) -> bool:
+    return meter == USD or bool(_is_currency(unit_of(meter)) and decimals(meter) >= 2)
+
+
+def _money(dollars: Decimal) -> str:
     cents = _rounded(dollars, 2)
     if cents >= 1000 and not cents % 1:
         return f"{cents:,.0f}"

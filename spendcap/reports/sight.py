@@ -32,7 +32,11 @@ KEY_HIDES_COST = """
 """
 
 NO_FIGURES = "the operator's limit has too little left"
-_FIGURES = ("cap", "spent", "held", "remaining", "topped_up", "requested", "balance", "overdraft")
+# All else in a refusal is null, so a figure that it gains some day is hidden too.
+_NOT_FIGURES = frozenset(
+    {"title", "status", "code", "detail", "count", "at", "labels", "name", "meter", "period"}
+    | {"mode", "window_start", "resets_at", "source", "match", "per", "value"}
+)
 # Their keys are users' own words, of which "usd" or "meter" may be one.
 _FREE_TEXT = frozenset({"labels", "match", "group", "overrides", "answers"})
 _names_cost = re.compile(rf"\b{USD}\b").search
@@ -129,4 +133,4 @@ def _is_cost(part: Any) -> bool:
 
 
 def _blanked(refusal: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: None if name in _FIGURES else value for name, value in refusal.items()}
+    return {name: value if name in _NOT_FIGURES else None for name, value in refusal.items()}

@@ -11,11 +11,12 @@ from spendcap.dashboard.address import view_of
 from spendcap.dashboard.outcomes import outcome
 from spendcap.models import Entry
 from spendcap.reports.sight import Sight
-from spendcap.rules.amounts import BYTES, USD, Units
+from spendcap.rules.amounts import USD, Units
 from spendcap.rules.claims import TOKENS
 
 register = template.Library()
 register.filter("natural", figures.natural)
+register.filter("in_full", figures.in_full)
 register.filter("outcome", outcome)
 
 
@@ -29,7 +30,7 @@ def amount(units: int, meter: str) -> str:
 @register.filter
 def quantity(units: int, meter: str) -> str:
     """With the meter's name, unless the amount already shows it."""
-    if meter in (USD, BYTES):
+    if figures.shows_unit(meter):
         return amount(units, meter)
     name = "attempt" if (meter, abs(units)) == ("attempts", 1) else meter.replace("_", " ")
     return format_html("{} {}", amount(units, meter), name)
@@ -90,7 +91,7 @@ def keep(context: template.RequestContext, *replaced: str) -> str:
         (name, each)
         for name, values in chosen
         for each in values
-        if name not in ("page", *replaced)
+        if name.partition(".")[0] not in ("page", *replaced)
     )
     return format_html_join("", '<input type="hidden" name="{}" value="{}">', kept)
 

@@ -1,4 +1,4 @@
-// Keeps the page fresh, and closes menus. Everything else works without it.
+// Keeps the page fresh, closes menus and prints. Everything else works without it.
 "use strict";
 
 const content = document.getElementById("content");
@@ -89,3 +89,9 @@ document.addEventListener("keydown", (event) => {
     menu.querySelector("summary").focus();
   }
 });
+
+const printButton = document.getElementById("print");
+if (printButton) {
+  printButton.hidden = false;
+  printButton.addEventListener("click", () => print());
+}
