@@ -1,4 +1,5 @@
 from django.apps import AppConfig
+from django.db.models.signals import post_migrate
 
 
 class SpendcapConfig(AppConfig):
@@ -8,3 +9,6 @@ class SpendcapConfig(AppConfig):
 
     def ready(self) -> None:
         from spendcap import checks  # noqa: F401  (importing registers them)
+        from spendcap.groups import create_groups
+
+        post_migrate.connect(create_groups, sender=self)

@@ -35,6 +35,7 @@ def _row(line: Line) -> dict[str, Any]:
         "source": cap.source,
         "rule": display.cap(cap),
         "whose": write_labels({cap.per: line.value}) if line.value else "",
+        "own": line.override is not None and display.amount(line.override, cap.meter),
         "topped_up": display.amount(line.topped_up, cap.meter) if line.topped_up else "",
         "at_once": spendable(line) > line.remaining and display.amount(limit, cap.meter),
         "figures": {label: display.figure(units, cap.meter) for label, units in amounts.items()},

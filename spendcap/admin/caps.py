@@ -21,15 +21,17 @@ from spendcap.admin.fields import (
     write_amount,
     write_labels,
 )
-from spendcap.admin.forms import RefusedError, ServiceForm, blame, detached
+from spendcap.admin.forms import RefusedError, ServiceForm, blame, detached, sentence
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Tenant
 from spendcap.models.base import choices
 from spendcap.reports import records
 from spendcap.reports.budget import caps_of
+from spendcap.rules import overrides
 from spendcap.rules.amounts import USD
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.windows import PERIODS
+from spendcap.setup.renames import rename_cap
 
 _ADJECTIVES = {"minute": "minute", "day": "daily", "lifetime": "lifetime"}
 
@@ -39,6 +41,9 @@ def as_typed(cap: Cap) -> dict[str, Any]:
         "amount": write_amount(cap.amount, cap.meter),
         "match": write_labels(cap.match),
         "per": cap.per,
+        "overrides": overrides.write_typed(
+            {value: write_amount(units, cap.meter) for value, units in cap.overrides.items()}
+        ),
         "alert_at": ", ".join(map(str, cap.alert_at)),
     }
 
@@ -50,6 +55,12 @@ def to_override(request: HttpRequest, owner: Any) -> Cap | None:
         return None
     inherited = {cap.name: cap.id for cap in caps_of(owner) if cap.source == "plan"}
     return Cap.objects.filter(pk=inherited.get(name)).first()
+
+
+class LinesField(forms.CharField):
+    def to_python(self, value: Any) -> str:
+        """A browser sends other line ends than it was given, which is no change."""
+        return str(super().to_python(value)).replace("\r\n", "\n")
 
 
 class CapForm(ServiceForm):
@@ -69,11 +80,26 @@ class CapForm(ServiceForm):
         widget=text_input("such as user"),
         help_text="Give each value of this label the whole amount.",
     )
+    overrides = LinesField(
+        required=False,
+        widget=forms.Textarea({"rows": 2, "placeholder": "such as ceo=8"}),
+        help_text="Another amount for these values of “per”, one on each line.",
+    )
+    unlabelled = forms.ChoiceField(
+        label="Claims without that label",
+        choices=[
+            ("share", "share one amount"),
+            ("skip", "skip this cap"),
+            ("refuse", "are refused"),
+        ],
+        initial="share",
+        required=False,
+    )
     alert_at = PercentagesField(
         required=False, widget=text_input("such as 80, 100"), help_text="Percentages of the cap."
     )
 
-    together = frozenset({"amount", "meter", "period", "match", "per"})
+    together = frozenset({"amount", "meter", "period", "match", "per", "overrides"})
 
     def shown(self, row: Cap) -> dict[str, Any]:
         return as_typed(row)
@@ -86,14 +112,26 @@ class CapForm(ServiceForm):
             except forms.ValidationError as error:
                 self.add_error("amount", error)
 
+    def clean_overrides(self) -> Any:
+        money = self.cleaned_data.get("meter", USD) == USD
+        try:
+            return overrides.read_typed(self.cleaned_data["overrides"], money=money)
+        except InvalidError as error:
+            raise forms.ValidationError(sentence(error.reason)) from None
+
+    def clean_unlabelled(self) -> str:
+        return str(self.cleaned_data["unlabelled"] or "share")
+
     @property
     def summary(self) -> str:
-        return f"{self.instance.name}: {display.cap(self.instance.as_rule())}"
+        cap = self.instance
+        own = [f"{name} has {display.amount(n, cap.meter)}" for name, n in cap.overrides.items()]
+        return "; ".join([f"{cap.name}: {display.cap(cap.as_rule())}", *own])
 
     @property
     def has_options(self) -> bool:
         """Whether the rare fields have anything to show."""
-        texts = (self[name].value() for name in ("match", "per", "alert_at"))
+        texts = (self[name].value() for name in ("match", "per", "overrides", "alert_at"))
         return self["mode"].value() == "shadow" or any(texts)
 
     def write(self, caps: QuerySet[Cap], inherited: Sequence[Cap] = (), **owner: Any) -> Cap:
@@ -101,18 +139,19 @@ class CapForm(ServiceForm):
         old = None if self.is_new else caps.filter(pk=self.instance.pk).first()
         fields: Any
         if self.is_new:
-            fields = {name: self.cleaned_data.get(name) for name in CapForm.declared_fields}
+            typed = {"per": None, **self.cleaned_data}  # the platform's form has no `per`
+            fields = {name: typed[name] for name in CapForm.declared_fields if name in typed}
         elif old is None:
             raise RefusedError(self, {"": "Somebody deleted this cap meanwhile."})
         else:
             fields = records.cap(old) | self.changes(old)
         with blame(self):
             name = fields.pop("name") or _name_for(fields, inherited)
-            if old and old.name != name:
-                services.delete_cap(old.name, **owner)
             if caps.filter(name=name).exclude(pk=self.instance.pk).exists():
                 reason = f"there is already a cap named {name!r}; give this one another name"
                 raise InvalidError(reason, field="name")
+            if old and old.name != name:
+                rename_cap(old, name, actor=owner["actor"])
             return services.put_cap(name, **owner, **fields)[0]
 
 
@@ -194,3 +233,9 @@ class CapInline(admin.StackedInline):  # type: ignore[type-arg]
 
 def may_see_caps(request: HttpRequest) -> bool:
     return any(request.user.has_perm(f"spendcap.{verb}_cap") for verb in ("view", "change"))
+
+
+def require_lifting(request: HttpRequest, field: str, why: str) -> None:
+    """For a field outside the caps that could lift one all the same."""
+    if not request.user.has_perm("spendcap.change_cap"):
+        raise InvalidError(f"this needs the permission to change caps, since {why}", field=field)

@@ -1,4 +1,4 @@
-"""Top-ups and adjustments. Each is made once, and then stands."""
+"""Top-ups and adjustments. Each is made once and never changed, though a top-up can be ended."""
 
 from decimal import Decimal
 from typing import Any
@@ -24,6 +24,11 @@ from spendcap.rules.windows import LIFETIME
 
 class CorrectionForm(OnceForm):
     reason = forms.CharField(widget=forms.Textarea({"rows": 2, "class": "vLargeTextField"}))
+    note = forms.CharField(
+        required=False,
+        widget=forms.Textarea({"rows": 2, "class": "vLargeTextField"}),
+        help_text="For staff alone. The tenant can read the reason, but never this.",
+    )
 
 
 class TopUpForm(CorrectionForm):
@@ -72,19 +77,20 @@ class CorrectionAdmin(AddOnlyAdmin):
 
 @admin.register(TopUp)
 class TopUpAdmin(CorrectionAdmin):
-    about = "A top-up raises one cap of one tenant for a while, and lapses by the clock."
+    about = "A top-up raises one cap of one tenant for a while, until it lapses or is ended."
     form = TopUpForm
     fields = [
         "tenant",
         "cap_name",
         "amount",
         "reason",
+        "note",
         "labels",
         "unlabelled",
         "expires_at",
         "once",
     ]
-    list_display = ["created", "tenant", "cap", "added", "lapses", "reason", "actor"]
+    list_display = ["created", "tenant", "cap", "added", "lapses", "reason", "note", "actor"]
     view_fields = list_display
 
     cap = display.column("cap", lambda up: up.cap_name + top_ups.whose(up))
@@ -99,6 +105,21 @@ class TopUpAdmin(CorrectionAdmin):
         )
         return f"lapsed {when}" if top_up.expires_at <= timezone.now() else when
 
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        running = obj is None or obj.expires_at > timezone.now()
+        return running and request.user.has_perm("spendcap.delete_topup")
+
+    def removal(self, request: HttpRequest, obj: TopUp) -> tuple[str, str]:
+        added = display.quantity(obj.amount, obj.meter) + top_ups.whose(obj)
+        return (
+            "End",
+            f"{obj.tenant} loses its extra {added} at once. What is spent still counts.",
+        )
+
+    def remove(self, request: HttpRequest, obj: TopUp) -> str:
+        services.end_top_up(obj.tenant.slug, obj.cap_name, obj.pk, actor=actor(request))
+        return "ended"
+
     def response_add(
         self, request: HttpRequest, obj: TopUp, post_url_continue: str | None = None
     ) -> HttpResponse:
@@ -112,7 +133,7 @@ class TopUpAdmin(CorrectionAdmin):
         return services.top_up(
             typed["tenant"].slug,
             typed["cap_name"],
-            **{name: typed[name] for name in ("amount", "reason", "labels", "expires_at")},
+            **{name: typed[name] for name in ("amount", "reason", "note", "labels", "expires_at")},
             idempotency_key=form.idempotency_key,
             actor=actor(request),
         )[0]
@@ -137,8 +158,8 @@ class AdjustmentForm(CorrectionForm):
 class AdjustmentAdmin(CorrectionAdmin):
     about = "An adjustment corrects the ledger with a new entry. To undo one, add its opposite."
     form = AdjustmentForm
-    fields = ["tenant", "meter", "amount", "reason", "labels", "at", "once"]
-    list_display = ["created", "tenant", "change", "reason", "actor"]
+    fields = ["tenant", "meter", "amount", "reason", "note", "labels", "at", "once"]
+    list_display = ["created", "tenant", "change", "reason", "note", "actor"]
     view_fields = [*list_display, "its_labels", "counts_at"]
 
     change = display.column("amount", lambda row: display.quantities(row.amounts))
@@ -150,7 +171,7 @@ class AdjustmentAdmin(CorrectionAdmin):
         return services.adjust(
             typed["tenant"].slug,
             amounts={typed["meter"]: typed["amount"]},
-            **{name: typed[name] for name in ("reason", "labels", "at") if typed[name]},
+            **{name: typed[name] for name in ("reason", "note", "labels", "at") if typed[name]},
             idempotency_key=form.idempotency_key,
             actor=actor(request),
         )[0]

@@ -63,6 +63,9 @@ def cap(rule: Cap) -> str:
     return (
         f"{quantity(rule.amount, rule.meter)} {PERIOD_WORDS[rule.period]}"
         + (f" for each {rule.per}" if rule.per else "")
+        + {"skip": ", skipping claims with none", "refuse": ", refusing claims with none"}.get(
+            rule.unlabelled, ""
+        )
         + (f", where {labels(rule.match)}" if rule.match else "")
         + (" (shadow)" if rule.mode == "shadow" else "")
     )

@@ -17,15 +17,16 @@ from spendcap.admin.lists import (
     TypedFilter,
 )
 from spendcap.models import AuditEvent, Refusal
+from spendcap.models.functions import Member
 
 
 @admin.register(Refusal)
 class RefusalAdmin(LongListAdmin):
-    about = "Each row holds one minute's refusals for one cause, with the figures of the last."
-    list_display = ["last", "tenant", "detail", "count", "mode"]
+    about = "Each row holds one minute's refusals for one cause and set of labels."
+    list_display = ["last", "tenant", "detail", "its_labels", "count", "mode"]
     view_fields = [
         *(*list_display, "code", "cap_name", "source", "value", "meter"),
-        *("was_requested", "its_cap", "was_spent", "was_held", "its_labels"),
+        *("was_requested", "its_cap", "was_spent", "was_held"),
     ]
     list_filter = [TenantFilter, LabelFilter, MeterFilter, "shadow", "minute"]
     list_select_related = ["tenant"]
@@ -58,6 +59,22 @@ class AuditPlanFilter(TypedFilter):
         return rows.filter(Q(kind="plan", subject=text) | its_caps)
 
 
+class AuditPlatformCapFilter(TypedFilter):
+    title, parameter_name, example = "platform cap", "platform_cap", "name"
+
+    def narrow(self, rows: QuerySet[AuditEvent], text: str) -> QuerySet[AuditEvent]:
+        """Its events under this name and, from before each rename, under the earlier one."""
+        found, earlier = Q(), Q(kind="cap", subject=f"{text} of platform")
+        while True:
+            found |= earlier
+            changes = AuditEvent.objects.filter(earlier, action="change")
+            names = changes.annotate(was=Member("before", "name")).values_list("pk", "was")
+            if (rename := names.exclude(was=text).order_by("pk").last()) is None:
+                return rows.filter(found)
+            renamed_at, text = rename
+            earlier = Q(kind="cap", subject=f"{text} of platform", pk__lt=renamed_at)
+
+
 class KindFilter(ChoiceFilter):
     title = parameter_name = "kind"
 
@@ -73,6 +90,9 @@ class KindFilter(ChoiceFilter):
             "meter",
             "destination",
             "delivery",
+            "user",
+            "group",
+            "erasure",
             "bill",
         ]
 
@@ -94,7 +114,14 @@ class AuditEventAdmin(LongListAdmin):
     about = "Who changed what, here, through the API or from a file."
     list_display = ["when", "actor", "what", "changes"]
     view_fields = [*list_display, "tenant"]
-    list_filter = [AuditTenantFilter, AuditPlanFilter, KindFilter, "action", "at"]
+    list_filter = [
+        AuditTenantFilter,
+        AuditPlanFilter,
+        AuditPlatformCapFilter,
+        KindFilter,
+        "action",
+        "at",
+    ]
     search_fields = ["actor", "subject"]
     ordering = ["-pk"]
 

@@ -51,7 +51,7 @@ def blame(form: "ServiceForm") -> Iterator[None]:
     except InvalidError as error:
         name, _, part = (error.field or "").partition(".")
         name = form.service_names.get(name, name)
-        about = f"{part}: " if part and name in ("match", "labels") else ""
+        about = f"{part}: " if part and name in ("match", "labels", "overrides") else ""
         message = about + error.reason if name in form.fields else error.detail
         raise RefusedError(form, {name: sentence(message)}) from None
     except SpendcapError as error:

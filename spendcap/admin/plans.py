@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from spendcap import services
 from spendcap.admin import budget, display
 from spendcap.admin.base import ServiceAdmin, context_of
-from spendcap.admin.caps import CapForm, CapInline, may_see_caps
+from spendcap.admin.caps import CapForm, CapInline, may_see_caps, require_lifting
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
 from spendcap.dashboard.forecast import spendable
@@ -65,6 +65,8 @@ class PlanAdmin(ServiceAdmin):
         }
 
     def write(self, request: HttpRequest, form: PlanForm, formsets: Any) -> Plan:
+        if "default" in form.changed_data:
+            require_lifting(request, "default", "it decides which caps new tenants get")
         if form.is_new:
             plan, created = services.put_plan(actor=actor(request), **form.cleaned_data)
             if not created:
@@ -91,8 +93,8 @@ class PlanAdmin(ServiceAdmin):
 
 
 class PlatformCapForm(CapForm):
-    per = None  # type: ignore[assignment]
-    together = CapForm.together - {"per"}
+    per = overrides = unlabelled = None  # type: ignore[assignment]
+    together = CapForm.together - {"per", "overrides"}
 
 
 def _live(title: str, units: Callable[[Line], int]) -> Any:
@@ -132,7 +134,7 @@ class PlatformCapAdmin(ServiceAdmin):
         return response
 
     def links(self, request: HttpRequest, obj: Cap) -> dict[str, str]:
-        return {"History": self.url(request, "auditevent", subject=f"{obj.name} of platform")}
+        return {"History": self.url(request, "auditevent", platform_cap=obj.name)}
 
     def beside(self, request: HttpRequest, obj: Cap) -> dict[str, Any]:
         lines = [line for line in budget_lines(None) if line.cap.id == obj.pk]

@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.contrib import admin, messages
 from django.contrib.auth import get_user_model
-from django.db.models import PROTECT, QuerySet
+from django.db.models import PROTECT, QuerySet, Sum
 from django.http import HttpRequest
 from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
@@ -14,7 +14,7 @@ from django.utils.html import format_html
 from spendcap import services
 from spendcap.admin import budget, display
 from spendcap.admin.base import ServiceAdmin
-from spendcap.admin.caps import CapInline, as_typed, may_see_caps, to_override
+from spendcap.admin.caps import CapInline, as_typed, may_see_caps, require_lifting, to_override
 from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
@@ -25,9 +25,15 @@ from spendcap.models.base import choices
 from spendcap.reports import records
 from spendcap.rules.caps import in_force
 from spendcap.rules.windows import time_zones
-from spendcap.setup.edits import edit_tenant
+from spendcap.setup.edits import all_or_nothing, edit_tenant
 
 NO_PLAN = "-"  # no slug can be this
+# Whoever could change these could lift a cap without touching one.
+_LIFTING = {
+    "plan": "the plan gives the tenant its caps",
+    "time_zone": "it moves the windows of the tenant's caps",
+    "month_starts_on": "it moves the windows of the tenant's caps",
+}
 _OVERRIDING = ["spendcap.change_tenant", "spendcap.add_cap"]
 
 
@@ -208,6 +214,7 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
             "Claims": self.url(request, "claim", tenant=obj.slug),
             "Entries": self.url(request, "entry", tenant=obj.slug),
             "Refusals": self.url(request, "refusal", tenant=obj.slug),
+            "Top-ups": self.url(request, "topup", tenant=obj.slug),
             "History": self.url(request, "auditevent", tenant=obj.slug),
         }
 
@@ -228,6 +235,9 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
         return super().get_formset_kwargs(request, obj, *args, **kwargs) | filled_in
 
     def write(self, request: HttpRequest, form: TenantForm, formsets: Any) -> Tenant:
+        for name, why in _LIFTING.items():
+            if name in form.changed_data and (name == "plan" or not form.is_new):
+                require_lifting(request, name, why)
         tenant = form.write(actor(request))
         inherited = list(Cap.objects.filter(plan=tenant.plan)) if tenant.plan else []
         for caps in formsets:
@@ -235,7 +245,12 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
         return tenant
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        """As everywhere in Django's admin, the user must also be allowed what goes with it."""
+        """As everywhere in Django's admin, the user must also be allowed what goes with it.
+
+        A tenant with history is archived instead, which is a change.
+        """
+        if obj and _has_history(obj):
+            return self.has_change_permission(request, obj)
         also = {"cap": obj.caps, "apikey": obj.keys, "destination": obj.destinations} if obj else {}
         return super().has_delete_permission(request, obj) and all(
             request.user.has_perm(f"spendcap.delete_{name}") or not rows.exists()
@@ -248,7 +263,18 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
                 "It has history, so it is kept. It will be granted nothing new and will leave the "
                 "lists. You can restore it later."
             )
-        return "Delete", "It has no history. Its caps and API keys are deleted with it."
+        refused = obj.refusals.aggregate(sum=Sum("count", default=0))["sum"]
+        counts = {"refusal": refused, "alert": obj.alerts.count()}
+        lost = " and ".join(display.count(n, noun) for noun, n in counts.items() if n)
+        also = f" So is the record of its {lost}. To keep that, archive it." if lost else ""
+        return "Delete", f"It has spent nothing. Its caps and API keys are deleted with it.{also}"
 
     def remove(self, request: HttpRequest, obj: Tenant) -> str:
-        return "archived" if services.remove_tenant(obj.slug, actor=actor(request)) else "deleted"
+        def remove() -> str:
+            if not services.remove_tenant(obj.slug, actor=actor(request)):
+                return "deleted"
+            if not self.has_change_permission(request, obj):
+                raise InvalidError("it has history by now, and you may not archive tenants")
+            return "archived"
+
+        return all_or_nothing(remove)

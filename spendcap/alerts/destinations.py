@@ -3,6 +3,7 @@
 import secrets
 from base64 import b64encode
 from typing import Unpack
+from urllib.parse import urlsplit
 
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
@@ -13,6 +14,7 @@ from spendcap.errors import InvalidError, NotFoundError
 from spendcap.models import Destination, Tenant
 from spendcap.outbound.addresses import parse_url
 from spendcap.reports import alerts
+from spendcap.reports.records import Record
 from spendcap.rules.destinations import (
     ALERT_KINDS,
     MAX_DESTINATIONS,
@@ -30,9 +32,9 @@ def put_destination(
     fields = check(DestinationBody, body)
     with lock_deliveries():
         row = Destination.objects.filter(name=name).first()
-        before = alerts.destination(row) if row else None
+        before = _audited(row) if row else None
         row = row or Destination(name=name, kinds=ALERT_KINDS)
-        old_tenant, old_secret = row.tenant_id, row.secret
+        old_tenant, old_secret, old_url = row.tenant_id, row.secret, row.url
         _apply(row, fields)
         others = Destination.objects.filter(tenant=row.tenant).exclude(name=name)
         if others.count() >= MAX_DESTINATIONS:
@@ -41,7 +43,9 @@ def put_destination(
         row.save()
         if row.tenant_id and row.tenant_id != old_tenant:  # none of another's alerts may reach it
             row.deliveries.exclude(alert=None).exclude(alert__tenant=row.tenant_id).delete()
-        after = alerts.destination(row)
+        after = _audited(row)
+        if old_url and row.url not in ("", old_url):
+            after["address"] = "replaced"
         if old_secret and row.secret not in ("", old_secret):
             after["secret"] = "replaced"
         audit.record(actor, "destination", name, before, after, tenant=after["tenant"] or "")
@@ -52,7 +56,7 @@ def delete_destination(name: str, *, actor: str = audit.PROGRAM) -> None:
     """Its deliveries go with it, sent or not."""
     with lock_deliveries():
         row = find_destination(name)
-        before = alerts.destination(row)
+        before = _audited(row)
         audit.record(actor, "destination", name, before, None, tenant=before["tenant"] or "")
         row.delete()
 
@@ -66,6 +70,19 @@ def find_destination(name: str) -> Destination:
 
 def new_secret() -> str:
     return SECRET_PREFIX + b64encode(secrets.token_bytes(32)).decode()
+
+
+def without_secret(url: str) -> str:
+    """A webhook's address is often its password. This much of it is safe to keep."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    if parts.path.strip("/") or parts.query:
+        return f"{parts.scheme}://{host}/…"
+    return f"{parts.scheme}://…{host.partition('.')[2]}"  # then the secret is the host's name
+
+
+def _audited(row: Destination) -> Record:
+    return alerts.destination(row) | {"url": without_secret(row.url) if row.url else None}
 
 
 def _apply(row: Destination, fields: DestinationBody) -> None:

@@ -1,4 +1,4 @@
-"""What staff can change from a tenant's page: a cap's amount, a top-up, and the freeze."""
+"""What staff can change from a tenant's page: a cap's amounts, its top-ups, and the freeze."""
 
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -20,11 +20,12 @@ from spendcap.dashboard.gauges import Gauge
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError
 from spendcap.ledger.prices import with_model
 from spendcap.models import Tenant
+from spendcap.models.caps import Override
 from spendcap.models.functions import database_now
 from spendcap.reports import records
 from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.rules.amounts import USD
-from spendcap.rules.caps import Cap
+from spendcap.rules.caps import Cap, Line
 from spendcap.rules.human_input import read_number, write_number
 from spendcap.rules.limits import MAX_LABEL_LENGTH
 from spendcap.setup.edits import edit_cap_amount, edit_tenant
@@ -53,7 +54,8 @@ class AmountForm(forms.Form):
 class TopUpForm(AmountForm):
     value = forms.CharField(max_length=MAX_LABEL_LENGTH, required=False)
     unlabelled = forms.BooleanField(required=False)
-    reason = forms.CharField(max_length=1000, help_text="Kept in the audit trail.")
+    reason = forms.CharField(max_length=1000, help_text="The tenant can read this.")
+    note = forms.CharField(max_length=1000, required=False, help_text="For staff alone.")
     key = forms.CharField(widget=forms.HiddenInput, required=False)  # a second click is a replay
 
     def __init__(self, request: HttpRequest, cap: Cap) -> None:
@@ -63,13 +65,29 @@ class TopUpForm(AmountForm):
             self.fields["value"].label = f"For which {cap.per}"
             self.fields["unlabelled"].label = f"Or for the claims that name no {cap.per}"
         else:
-            del self.fields["value"], self.fields["unlabelled"]
+            del self.fields["value"]
+        if not cap.per or cap.unlabelled != "share":
+            del self.fields["unlabelled"]
 
     def clean(self) -> None:
         typed = self.cleaned_data
-        if "value" in typed and bool(typed["value"]) == typed["unlabelled"]:
+        if "value" in typed and bool(typed["value"]) == typed.get("unlabelled", False):
             both = ", not both" if typed["value"] else ""
-            self.add_error("value", f"Name the {self.per}, or tick the box below{both}.")
+            other = f", or tick the box below{both}" if "unlabelled" in typed else ""
+            self.add_error("value", f"Name the {self.per}{other}.")
+
+
+class OverrideForm(AmountForm):
+    value = forms.CharField(max_length=MAX_LABEL_LENGTH)
+    field_order = ["value", "amount"]
+
+    def __init__(self, request: HttpRequest, line: Line) -> None:
+        cap, own = line.cap, line.override if line.value else None
+        amount = "" if own is None else write_number(records.amount(own, cap.meter))
+        super().__init__(request, cap, value=line.value, amount=amount)
+        self.fields["value"].label = f"For which {cap.per}"
+        self.fields["amount"].required = False
+        self.fields["amount"].help_text += " Leave it empty to take the override away."
 
 
 @page
@@ -93,6 +111,47 @@ def edit_cap(request: HttpRequest, slug: str, name: str) -> HttpResponse:
 
 
 @page
+def override(request: HttpRequest, slug: str, name: str) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    gauge = _gauge(tenant, name, request.GET.get("value", ""))
+    cap = gauge.line.cap
+    _require_for(request, cap)
+    if not cap.per:
+        raise NotFoundError(f"the cap {name} is not kept per label, so it has no overrides")
+    form = OverrideForm(request, gauge.line)
+
+    def amount(now: Cap) -> Decimal | None:
+        _require_for(request, now)
+        return form.number(now) if form.cleaned_data["amount"] else None
+
+    def save() -> Sequence[str]:
+        value = with_model({**cap.match, cap.per: form.cleaned_data["value"]})[cap.per]
+        new = edit_cap_amount(slug, name, amount, value=value, actor=actor(request))
+        has = natural(new.overrides.get(value, new.amount), new.meter)
+        line = _gauge(tenant, name, value).line
+        unknown = top_ups.unknown_value(tenant, line) if form.cleaned_data["amount"] else []
+        return [f"The cap {name} is now {has} for {cap.per} {value}.", *unknown]
+
+    overrides = Override.objects.filter(cap=cap.id).order_by("value")
+    return _submit(request, "override", tenant, gauge, form, save, overrides=overrides)
+
+
+@page
+def end_top_up(request: HttpRequest, slug: str, top_up_id: int) -> HttpResponse:
+    tenant = find_tenant(request, slug)
+    require(request, "delete_topup")
+    row = tenant.top_ups.filter(pk=top_up_id).first()
+    if row is None:
+        raise NotFoundError(f"{tenant} has no such top-up")
+    if request.method != "POST":  # as after a sign-in, which comes back with a GET
+        messages.warning(request, "The top-up was not ended.", fail_silently=True)
+        return _back(request, tenant)
+    services.end_top_up(slug, row.cap_name, row.pk, actor=actor(request))
+    added = natural(row.amount, row.meter) + top_ups.whose(row)
+    return _done(request, tenant, f"The top-up of {row.cap_name} by {added} has ended.")
+
+
+@page
 def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
     require(request, "add_topup")
@@ -107,6 +166,7 @@ def top_up(request: HttpRequest, slug: str, name: str) -> HttpResponse:
             name,
             amount=form.number(cap),
             reason=form.cleaned_data["reason"],
+            note=form.cleaned_data["note"],
             labels={cap.per: value} if value else {},
             idempotency_key=form.cleaned_data["key"] or None,
             actor=actor(request),
@@ -152,6 +212,7 @@ def _submit(
     gauge: Gauge,
     form: forms.Form,
     save: Callable[[], Sequence[str]],
+    **more: object,
 ) -> HttpResponse:
     if form.is_valid():
         try:
@@ -161,7 +222,7 @@ def _submit(
             form.add_error(error.field if named else None, error.reason if named else error.detail)
         except IdempotencyConflictError:
             form.add_error(None, "This form has made a top-up already. Open it again for another.")
-    return show(request, template, {"tenant": tenant, "gauge": gauge, "form": form})
+    return show(request, template, {"tenant": tenant, "gauge": gauge, "form": form, **more})
 
 
 def _done(request: HttpRequest, tenant: Tenant, message: str, *warnings: str) -> HttpResponse:

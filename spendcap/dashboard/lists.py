@@ -4,16 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet, Sum
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
-from spendcap.dashboard.access import find_tenant, page, show, sight_of
+from spendcap.dashboard.access import find_tenant, may, page, show, sight_of
 from spendcap.dashboard.choices import Scope, page_of
 from spendcap.errors import InvalidError
+from spendcap.ledger.prices import with_model
 from spendcap.models import Tenant
+from spendcap.models.events import MIXED
 from spendcap.models.functions import database_now
 from spendcap.reports import exports
+from spendcap.reports.sums import with_labels
 from spendcap.reports.usage import find_entries, usage
+from spendcap.rules.fields import LabelSet, check
+from spendcap.rules.human_input import read_labels
 from spendcap.rules.windows import Window
 
 PAGE_SIZE = 50
@@ -29,6 +34,12 @@ def _refusals(tenant: Tenant, window: Window) -> QuerySet[Any]:
 
 def _alerts(tenant: Tenant, window: Window) -> QuerySet[Any]:
     return tenant.alerts.filter(**_between("created_at", window)).order_by("-pk")
+
+
+def _top_ups(tenant: Tenant, window: Window) -> QuerySet[Any]:
+    """All that ran at some time in the window."""
+    rows = tenant.top_ups.filter(created_at__lt=window.end, expires_at__gte=window.start)
+    return rows.order_by("-pk")
 
 
 def _holds(tenant: Tenant, window: Window) -> QuerySet[Any]:
@@ -50,6 +61,7 @@ def _marked(mark: str, tenant: Tenant, window: Window) -> QuerySet[Any]:
 LISTS: dict[str, tuple[str, Callable[[Tenant, Window], QuerySet[Any]]]] = {
     "refusals": ("Refusals", _refusals),
     "alerts": ("Alerts", _alerts),
+    "top-ups": ("Top-ups", _top_ups),
     "holds": ("Open holds", _holds),
     "entries": ("Entries", _entries),
     "overruns": ("Overruns", partial(_marked, "overran")),
@@ -62,6 +74,9 @@ def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
     scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
     title, find = LISTS[name]
+    rows, search = scope.sight.rows(find(tenant, scope.window)), {}
+    if name == "refusals":
+        rows, search = _by_label(rows, request.GET.get("labels", "").strip())
     context = {
         "tenant": tenant,
         "scope": scope,
@@ -69,9 +84,27 @@ def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
         "name": name,
         "title": title,
         "table": f"spendcap/dashboard/tables/{name}.html",
-        "page": page_of(request, scope.sight.rows(find(tenant, scope.window)), PAGE_SIZE),
+        "page": page_of(request, rows, PAGE_SIZE),
+        "search": search,
+        "may": {"delete_topup": may(request, "delete_topup")},
     }
     return show(request, "records", context, zone=scope.zone)
+
+
+def _by_label(refusals: QuerySet[Any], typed: str) -> tuple[QuerySet[Any], dict[str, Any]]:
+    """The refusals with these labels, and what the page says about the search."""
+    try:
+        labels = with_model(check(LabelSet, read_labels(typed, field="labels")))
+    except InvalidError as error:
+        return refusals.none(), {"typed": typed, "problem": error.reason}
+    if not labels:
+        return refusals, {"typed": typed}
+    found, calls = with_labels(refusals, labels), Sum("count", filter=Q(shadow=False), default=0)
+    return found, {
+        "typed": typed,
+        **found.aggregate(found=calls),
+        **refusals.filter(label_set=MIXED).aggregate(mixed=calls),
+    }
 
 
 @page

@@ -45,7 +45,7 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
         **_records(tenant, scope),
         "may": {
             action: may(request, action)
-            for action in ("add_cap", "change_cap", "add_topup", "change_tenant")
+            for action in ("add_cap", "change_cap", "add_topup", "delete_topup", "change_tenant")
         },
         "settings_url": may(request, "change_tenant")
         and admin_url("spendcap_tenant_change", tenant.pk),
@@ -66,8 +66,8 @@ def _records(tenant: Tenant, scope: Scope) -> dict[str, Any]:
             "unpriced": lists["unpriced"].count(),
         },
         "recent": {
-            name: slice_of(lists[name], RECENT)
-            for name in ("refusals", "holds", "alerts", "jobs", "entries")
+            name.replace("-", "_"): slice_of(lists[name], RECENT)
+            for name in ("refusals", "holds", "alerts", "top-ups", "jobs", "entries")
         },
     }
 

@@ -1,8 +1,9 @@
 """What to tell somebody who has just made a top-up, here or in the admin."""
 
 from spendcap.dashboard.forecast import takes_in
-from spendcap.models import Counter, TopUp
+from spendcap.models import Counter, Tenant, TopUp
 from spendcap.reports.budget import budget_lines
+from spendcap.rules.caps import Line
 
 
 def whose(top_up: TopUp) -> str:
@@ -25,12 +26,20 @@ def doubts(top_up: TopUp) -> list[str]:
     raised = next((line for line in lines if line.cap.name == top_up.cap_name), None)
     if raised is None:
         return found
-    if top_up.value and not (raised.spent or raised.held):
-        alike = Counter.objects.filter(tenant=tenant, cap=raised.cap.id, value__iexact=top_up.value)
-        twin = alike.exclude(value=top_up.value).values_list("value", flat=True).first()
-        hint = f"Did you mean “{twin}”?" if twin else "Check the spelling."
-        found.append(f"The {top_up.per} “{top_up.value}” has spent nothing under this cap. {hint}")
+    found += unknown_value(tenant, raised)
     for line in lines:
         if line.cap.mode == "enforce" and not line.remaining and takes_in(line, raised):
             found.append(f"The cap {line.cap.name} still has nothing left.")
     return found
+
+
+def unknown_value(tenant: Tenant, line: Line) -> list[str]:
+    """A warning, if the line's `per` value may be misspelled."""
+    if not line.value or line.spent or line.held:
+        return []
+    alike = Counter.objects.filter(
+        tally__tenant=tenant, tally__cap=line.cap.id, value__iexact=line.value
+    )
+    twin = alike.exclude(value=line.value).values_list("value", flat=True).first()
+    hint = f"Did you mean “{twin}”?" if twin else "Check the spelling."
+    return [f"The {line.cap.per} “{line.value}” has spent nothing under this cap. {hint}"]

@@ -12,6 +12,8 @@ _of_tenant = [
     path("jobs/<uuid:job_id>/", jobs.job_page, name="job"),
     path("caps/<str:name>/", actions.edit_cap, name="edit-cap"),
     path("caps/<str:name>/top-up/", actions.top_up, name="top-up"),
+    path("caps/<str:name>/override/", actions.override, name="override"),
+    path("top-ups/<int:top_up_id>/end/", actions.end_top_up, name="end-top-up"),
     path("freeze/", actions.freeze, {"frozen": True}, name="freeze"),
     path("unfreeze/", actions.freeze, {"frozen": False}, name="unfreeze"),
 ]

@@ -6,7 +6,7 @@ from django.db.models import Exists, F, OuterRef, Q
 from spendcap.models.base import TENANT_OR_PLATFORM, Idempotent, choices, once_per_key, rule
 from spendcap.models.tenants import Plan, Tenant
 from spendcap.rules import caps as rules
-from spendcap.rules.windows import PERIODS, Window
+from spendcap.rules.windows import LIFETIME, PERIODS, Window
 
 PLATFORM = Q(tenant=None, plan=None)
 IN_FORCE = Q(cap__isnull=False)  # of tallies
@@ -203,3 +203,7 @@ class TopUp(Idempotent):
 
     def __str__(self) -> str:
         return f"Top-up of {self.cap_name}"
+
+    @property
+    def lapses(self) -> bool:
+        return self.expires_at != LIFETIME.end

@@ -53,6 +53,11 @@ class Refusal(models.Model):
     def mixed(self) -> bool:
         return self.label_set == MIXED
 
+    @property
+    def lacks_label(self) -> bool:
+        """Its cap refuses claims that lack the `per` label, whatever they ask for."""
+        return not self.value and "lack the label" in self.detail
+
 
 class Alert(models.Model):
     """Written in the transaction that caused it. One with no tenant is about a platform cap."""

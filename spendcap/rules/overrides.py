@@ -1,9 +1,16 @@
 """What a `per` cap says about some of its values: their own amounts, and claims with none."""
 
+import json
+import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 
 from spendcap.errors import InvalidError
 from spendcap.rules.amounts import Labels, to_units
+from spendcap.rules.human_input import read_number, write_number
+
+# A comma parts two pairs only before a name and its "=", since an amount may hold one too.
+_BETWEEN_PAIRS = re.compile(r"[;\r\n]|,(?=[^,;\n=]*=)")
 
 
 def check_needs_per(per: str, overrides: Mapping[str, object], unlabelled: str) -> None:
@@ -23,3 +30,36 @@ def read_overrides(
             raise InvalidError(f"is another name for {value!r}, which is given too", field=field)
         overrides[value] = to_units(amount, decimals, field=field)
     return overrides
+
+
+def read_typed(text: str, *, money: bool) -> dict[str, Decimal]:
+    """`ceo=8; cto=$1,250.50`, a pair on each line, or a JSON object, which can hold any value."""
+    amounts: dict[str, Decimal] = {}
+    for value, amount in _pairs(text):
+        if value in amounts:
+            raise InvalidError(f"{value[:80]!r} is given twice", field="overrides")
+        try:
+            amounts[value] = read_number(amount, field="overrides", money=money)
+        except InvalidError as error:
+            raise InvalidError(f"for {value[:80]!r}: {error.reason}", field="overrides") from None
+    return amounts
+
+
+def write_typed(amounts: Mapping[str, str]) -> str:
+    """In a form that `read_typed` takes back."""
+    if any(re.search(r"[,;=]|^[\s{]|\s$", value) for value in amounts):
+        return json.dumps(amounts, ensure_ascii=False, indent=0)
+    return "\n".join(f"{value}={amount}" for value, amount in amounts.items())
+
+
+def _pairs(text: str) -> list[tuple[str, str]]:
+    if text.startswith("{"):
+        try:
+            pairs = json.loads(text, object_pairs_hook=list, parse_float=write_number)
+        except (ValueError, RecursionError):
+            raise InvalidError("is not valid JSON", field="overrides") from None
+        return [(value, str(amount)) for value, amount in pairs]
+    parts = [pair.rpartition("=") for pair in _BETWEEN_PAIRS.split(text) if pair.strip()]
+    if not all(value.strip() and "=" not in value for value, _, _ in parts):
+        raise InvalidError("must be pairs such as ceo=8; cto=5, or JSON", field="overrides")
+    return [(value.strip(), amount) for value, _, amount in parts]

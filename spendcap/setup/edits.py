@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from django.db.models import QuerySet
 
 from spendcap.db.locks import lock_shared_caps, lock_tenant, transaction
-from spendcap.errors import NotFoundError
+from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger.building import building
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.caps import PLATFORM
@@ -52,13 +52,27 @@ def edit_platform_caps(write: Callable[[QuerySet[Cap]], T]) -> T:
 
 @building
 def edit_cap_amount(
-    tenant: str, name: str, amount: Callable[[rules.Cap], Decimal], *, actor: str
+    tenant: str,
+    name: str,
+    amount: Callable[[rules.Cap], Decimal | None],
+    *,
+    actor: str,
+    value: str = "",
 ) -> Cap:
-    """All else about the cap stays. If it is the plan's, the tenant gets a copy in its place."""
+    """All else about the cap stays. If it is the plan's, the tenant gets a copy in its place.
+
+    With a `value`, the amount is that value's override, and None takes it away.
+    """
     with lock_tenant(tenant) as locked:
         caps = caps_of(Tenant.objects.get(pk=locked.id))
         old = next((cap for cap in caps if cap.name == name and cap.source != "platform"), None)
         if old is None:
             raise NotFoundError(f"tenant {tenant} has no cap {name!r}")
-        fields = records.cap(Cap.objects.get(pk=old.id)) | {"amount": amount(old)}
+        fields, new = records.cap(Cap.objects.get(pk=old.id)), amount(old)
+        if not value:
+            fields["amount"] = new
+        elif new is not None:
+            fields["overrides"][value] = new
+        elif fields["overrides"].pop(value, None) is None:
+            raise InvalidError(f"{value!r} has no override to take away", field="amount")
         return put_cap(tenant=tenant, actor=actor, **fields)[0]

@@ -1,6 +1,7 @@
 import pytest
 
 from spendcap import services
+from tests.admin.conftest import ada, few_time_zones  # noqa: F401  (fixtures)
 
 
 @pytest.fixture(autouse=True)

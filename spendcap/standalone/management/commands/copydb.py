@@ -16,6 +16,7 @@ from spendcap.standalone import first_start
 _MIGRATIONS = "django_migrations"
 # A new database has rows in these, put there by `migrate` or by beat.
 _NEVER_EMPTY = {"auth_permission", "django_content_type", "spendcap_totals", "spendcap_watermark"}
+_NEVER_EMPTY |= {"auth_group", "auth_group_permissions"}
 
 
 class Command(SpendcapCommand):
