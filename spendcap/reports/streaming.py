@@ -30,8 +30,8 @@ def stream(rows: QuerySet[Any, Any]) -> Iterator[Any]:
         return
     # Here `iterator` would load every row. A pooler can follow a cursor inside one transaction.
     with atomic():
-        found = rows.iterator(_ROWS_PER_FETCH)
-        with _server_side_cursors():  # Django decides when the first row is asked for
+        with _server_side_cursors():  # Django decides by the time that it has the first row
+            found = rows.iterator(_ROWS_PER_FETCH)
             first = list(islice(found, 1))
         yield from first
         yield from found
