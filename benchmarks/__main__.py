@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import bills, claims
+from benchmarks import bills, claims, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -13,6 +13,7 @@ GROUPS = {
     "growth": claims.growth,
     "floors": claims.floors,
     "prices": claims.prices,
+    "transport": transport.own_time,
     "refusals": claims.refusals,
     "neighbours": claims.neighbours,
     "bills": bills.month,

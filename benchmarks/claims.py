@@ -1,10 +1,12 @@
 """What a claim and its settle cost, beside the least that PostgreSQL must do for them."""
 
+from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 from benchmarks import callers
 from benchmarks.bench import Bench, Site
-from benchmarks.load import drive
+from benchmarks.load import Caller, drive
 from benchmarks.seed import CAP_AMOUNT
 
 
@@ -47,6 +49,23 @@ def prices(bench: Bench, site: Site) -> None:
             ("that state dollars alone", partial(load, callers.cycles)),
         ]
     )
+    # On a busy machine, CPU time is steadier than a rate.
+    kinds = (callers.unpriced_cycles, callers.priced_cycles)
+    rounds = [[_cpu_ms(bench, site, kind) for kind in kinds] for _ in range(bench.options.rounds)]
+    stated, priced = map(median, zip(*rounds, strict=True))
+    print(
+        f"| web CPU a cycle: {stated:.2f} ms stated, {priced:.2f} ms priced | | | "
+        f"| {priced / stated:.2f} (target: at most 1.10) |"
+    )
+
+
+def _cpu_ms(bench: Bench, site: Site, kind: Callable[[callers.Tenants], Caller]) -> float:
+    def used() -> float:
+        return float(sum(sum(each.cpu_times()[:2]) for each in site.server.web_processes()))
+
+    before = used()
+    cycles = bench.load(site, kind, site.tenants).per_second * bench.options.seconds
+    return (used() - before) * 1000 / max(cycles, 1)
 
 
 def refusals(bench: Bench, site: Site) -> None:
