@@ -103,7 +103,7 @@ class BillAdmin(ReadOnlyAdmin):
 def _compared(whose: Account, days: list[BilledDay]) -> str:
     """The dashboard's page for these days. A host need not include our URLs."""
     shown = [each.day for each in days if (days[-1].day - each.day).days < MAX_DAYS]
-    dates = {"from": shown[0], "to": shown[-1]} if shown else {}
+    dates = {"from": str(shown[0]), "to": str(shown[-1])} if shown else {}
     try:
         return f"{reverse('spendcap:bills')}?{urlencode({'provider': whose.provider, **dates})}"
     except NoReverseMatch:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from datetime import date
 from decimal import ROUND_HALF_EVEN, Context, Decimal
 from typing import NamedTuple
+from unicodedata import normalize
 
 from spendcap.errors import InvalidError
 from spendcap.rules.amounts import BUILT_IN_METERS, USD
@@ -56,7 +57,7 @@ class Charges:
 
 
 def check_currency(code: str | None, field: str) -> None:
-    if code and code.lower() not in ("usd", "$", "us$"):
+    if code and normalize("NFKC", code).lower().rstrip(".") not in ("usd", "$", "us$"):
         reason = f"{code[:20]!r} is another currency; money is counted in US dollars"
         raise InvalidError(reason, field=field)
 

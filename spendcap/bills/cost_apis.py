@@ -134,7 +134,7 @@ def _analytics(
 ) -> Report:
     query = {**span, "time_bucket_width": "1d", "group_by[]": ["model", "cost_type"], "limit": 1000}
     charges, as_of, path = Charges(), None, "/v1/organizations/analytics/cost"
-    for page in _pages(get, path, {"beta": "true", **query}, headers, _Page[_AnalyticsRow]):
+    for page in _pages(get, path, query, headers, _Page[_AnalyticsRow]):
         as_of = as_of or page.data_refreshed_at
         for row in page.data:
             _add_cents(charges, row.starting_at, row.cost, row.group)

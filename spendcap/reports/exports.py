@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from io import StringIO
 from itertools import chain, islice
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from django.db.models import FilteredRelation, Q, QuerySet
 from django.http import StreamingHttpResponse
@@ -48,11 +49,11 @@ def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
         .order_by("at", "id")
         .values_list(
             *("tenant__slug" if column == "tenant" else column for column in _ENTRY),
-            *("labels", "claim", "adjustment", *workings.SELECTED),
+            *("labels", "claim", "adjustment", "tenant__time_zone", *workings.SELECTED),
             named=True,
         )
     )
-    header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS]
+    header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS, "local_day"]
     return as_csv(header, map(_entry_row, stream(rows)))
 
 
@@ -65,10 +66,11 @@ def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[s
             each.meter,
             amount(each.amount, each.meter),
             amount(each.estimated, each.meter),
+            each.local_day,
         ]
         for each in sums
     )
-    return as_csv(["start", *group_by, "meter", "amount", "estimated"], rows)
+    return as_csv(["start", *group_by, "meter", "amount", "estimated", "local_day"], rows)
 
 
 def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> StreamingHttpResponse:
@@ -136,6 +138,7 @@ def _entry_row(entry: Any) -> list[object]:
         entry.claim,
         entry.adjustment,
         *workings.cells(entry),
+        entry.at.astimezone(ZoneInfo(entry.tenant__time_zone)).date(),
     ]
 
 

@@ -1,9 +1,10 @@
 """Spend, summed by interval and by label."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from itertools import groupby
 from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
 
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Coalesce, NullIf
@@ -40,6 +41,7 @@ class Usage(NamedTuple):
     group: dict[str, str | None]
     amount: int
     estimated: int  # the part of `amount` that nobody confirmed
+    local_day: date | None  # of `start`, in the calendar's zone
 
 
 def find_entries(
@@ -95,7 +97,8 @@ def usage(
             for part in parts:
                 amount += read_sum("all", part)
                 estimated += read_sum("guess", part)
-            yield Usage(start, meter, group, amount, estimated)
+            day = start.astimezone(ZoneInfo(calendar.time_zone)).date() if start else None
+            yield Usage(start, meter, group, amount, estimated, day)
 
     return sums()
 

@@ -1,7 +1,9 @@
 """What a CSV file says about tenants and their caps. docs/csv.md gives the format."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from decimal import ROUND_DOWN, Context, Decimal
 from functools import cache, partial
 from typing import Any
 from unicodedata import normalize
@@ -12,7 +14,7 @@ from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
 from spendcap.rules.human_input import read_labels, read_number, read_percentages
-from spendcap.rules.sheets import SKIPPED, Errors, Row, read_sheet, word
+from spendcap.rules.sheets import SKIPPED, Errors, Row, a_total, read_sheet, word
 from spendcap.rules.windows import PERIODS, time_zones
 
 MAX_ROWS = 50_000
@@ -28,6 +30,7 @@ _HEADINGS = {
     "timezone": "time_zone",
     **dict.fromkeys(_NOTES, SKIPPED),
 }
+_POINTS = {",": ".", ";": ","}  # the decimal mark that goes with a separator
 _PERIODS = {
     **{spelling: period for period in PERIODS for spelling in (period, f"per_{period}")},
     "hourly": "hour",
@@ -35,6 +38,7 @@ _PERIODS = {
     "weekly": "week",
     "monthly": "month",
 }
+_SPREADSHEET = Context(prec=15, rounding=ROUND_DOWN)
 _FLAGS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "falsch", "faux", "falso"], False),
@@ -56,22 +60,22 @@ def look_alikes(
     stated: Mapping[str, Stated],
     existing: Collection[str] | None = None,
 ) -> None:
-    """`Acme` or `acme.` would be new, and `acme` left without the cap that was meant for it.
+    """`Acme` or `123` would be new, and `acme` or `00123` left without the cap meant for it.
 
     Names are compared with the `existing` ones or, without those, with each other.
     """
-    known = {
-        _outline(name): name for name in reversed(list(stated if existing is None else existing))
-    }
+    names = list(stated if existing is None else existing)[::-1]
+    known = {_outline(name): name for name in names}
+    resaved = {saved: name for name in names if (saved := _as_number(name)) != name}
     for name, says in stated.items():
-        other = known.get(_outline(name), name)
+        other = resaved.get(name) or known.get(_outline(name), name)
         if other != name and name not in (existing or ()):
             errors.add(says.row, column, f"{name!a} is nearly {other!a}; spell them the same")
 
 
 def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> dict[str, Stated]:
     """Each tenant by its slug, or an InvalidError with a line for each mistake."""
-    columns, rows, _ = read_sheet(data, _HEADINGS, ["tenant"])
+    columns, rows, delimiter = read_sheet(data, _HEADINGS, ["tenant"])
     missing = [column for column in REQUIRED if column not in columns]
     if missing and not set(CAP_COLUMNS).isdisjoint(columns):
         raise InvalidError(f"the header lacks the column {' and '.join(missing)}", field="file")
@@ -83,7 +87,12 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
     errors = Errors()
     for row in rows:
         with errors.in_row(row.number):
-            _take(row, tenants, meters, plans)
+            try:
+                _take(row, tenants, meters, plans, _POINTS.get(delimiter, ""))
+            except InvalidError:
+                if _is_a_total(row):
+                    raise a_total() from None
+                raise
     if tuple(columns) != ALL_COLUMNS:  # in an export, names that look alike are meant
         look_alikes(errors, "tenant", tenants)
         for tenant in tenants.values():
@@ -92,8 +101,14 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
     return tenants
 
 
+def _is_a_total(row: Row) -> bool:
+    """Asked only of a row that is no cap, since a tenant may be called `total`."""
+    filled = {column for column, cell in row.cells.items() if cell}
+    return filled == {"amount"} or (row.names_a_total and "period" not in filled)
+
+
 def _take(
-    row: Row, tenants: dict[str, Stated], meters: Mapping[str, int], plans: list[str]
+    row: Row, tenants: dict[str, Stated], meters: Mapping[str, int], plans: list[str], point: str
 ) -> None:
     cells = row.cells
     row.check_width()
@@ -102,14 +117,14 @@ def _take(
     has_cap = any(cells.get(column) for column in CAP_COLUMNS)
     if not (fields or has_cap):  # such as a footer, which must not become a tenant
         raise InvalidError(f"the row says nothing about {slug!r}", field="tenant")
+    name = check(CapName, _required(cells, "name"), field="name") if has_cap else ""
     tenant = tenants.setdefault(slug, Stated(row.number))
-    for name, value in fields.items():
-        if tenant.fields.setdefault(name, value) != value:
-            column = "tenant_name" if name == "name" else name
+    for key, value in fields.items():
+        if tenant.fields.setdefault(key, value) != value:
+            column = "tenant_name" if key == "name" else key
             raise InvalidError(f"differs from an earlier row for {slug}", field=column)
     if has_cap:
-        name = check(CapName, _required(cells, "name"), field="name")
-        cap = Stated(row.number, _cap_fields(cells, meters))
+        cap = Stated(row.number, _cap_fields(cells, meters, point))
         earlier = tenant.caps.setdefault(name, cap)
         if earlier.fields != cap.fields:
             raise InvalidError(f"row {earlier.row} already gives {slug} this cap", field="name")
@@ -137,12 +152,15 @@ def _tenant_fields(cells: Mapping[str, str], plans: list[str]) -> dict[str, Any]
         raise InvalidError(error.reason, field=column) from None
 
 
-def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str, Any]:
+def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int], point: str) -> dict[str, Any]:
     """An empty cell means the default. Only an absent column keeps what a cap has."""
     meter = _required(cells, "meter").lower()
     meter = meter if meter in meters else word(meter)
     places = decimals_of(meter, meters.__getitem__, field="meter")
-    amount = read_number(cells.get("amount", ""), field="amount", money=meter == USD)
+    text = cells.get("amount", "")
+    # A meter with no decimals, and a mark that is not this file's decimal one: 5,000 is 5000.
+    point = "" if places or point in text else point
+    amount = read_number(text, field="amount", money=meter == USD, point=point)
     fields = {
         "meter": meter,
         "amount": to_units(amount, places, field="amount"),
@@ -162,7 +180,15 @@ def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int]) -> dict[str
 
 
 def _outline(name: str) -> str:
-    return normalize("NFKC", name).casefold().rstrip(".")
+    outline = normalize("NFKC", name).casefold().rstrip(".")
+    return outline.lstrip("0") if outline.isdecimal() else outline
+
+
+def _as_number(name: str) -> str:
+    """What a spreadsheet makes of a name that looks like a number: 1.10, 12e3, or a long id."""
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([eE][0-9]{1,2})?", name):
+        return name
+    return f"{_SPREADSHEET.normalize(Decimal(name)):f}"
 
 
 def _required(cells: Mapping[str, str], column: str) -> str:

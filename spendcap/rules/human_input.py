@@ -17,7 +17,13 @@ _PARTS = re.compile(
     rf" ?(?P<after>{_DOLLARS})?",
     re.IGNORECASE | re.ASCII,
 )
-_LOOK_ALIKES = str.maketrans({"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
+_LOOK_ALIKES = str.maketrans(
+    {
+        "\N{MINUS SIGN}": "-",
+        "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+        **{chr(0xFEE0 + code): chr(code) for code in range(0x21, 0x7F)},  # full-width forms
+    }
+)
 # A lone mark before three digits is a thousands mark in one country and a decimal one in the next.
 _AMBIGUOUS = re.compile(r"([1-9][0-9]{0,2})[.,]([0-9]{3})")
 _WHOLE = (
@@ -41,8 +47,10 @@ def read_number(
     if len(text) > MAX_LENGTH:
         raise InvalidError(f"must be at most {MAX_LENGTH} characters", field=field)
     text = " ".join(text.translate(_LOOK_ALIKES).split())
-    if text.startswith("(") and text.endswith(")"):  # how accountants write a negative
+    if text.startswith("(") and text.endswith(")"):  # two ways in which accounts show a negative
         text = f"-{text[1:-1].strip()}"
+    elif text.endswith("-") and text[-2:-1].isdigit():
+        text = f"-{text[:-1]}"
     parts = _PARTS.fullmatch(text)
     number = parts and _NUMBER.fullmatch(parts["number"])
     if not parts or not number or (parts["sign"] and parts["late_sign"]):
@@ -53,7 +61,9 @@ def read_number(
     halves = _AMBIGUOUS.fullmatch(parts["number"])
     if halves and (parts["exponent"] or (point and point in halves[0])):
         whole, fraction = halves.groups()
-    elif halves and not point:
+    elif halves and point:
+        whole, fraction = halves[1] + halves[2], ""
+    elif halves:
         small = write_number(f"{halves[1]}.{halves[2]}".rstrip("0").rstrip("."))
         reason = f"{text!r} is ambiguous; write {halves[1]}{halves[2]} or {small}"
         raise InvalidError(reason, field=field)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from io import StringIO
 from itertools import count, pairwise
+from operator import itemgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from spendcap.errors import InvalidError, TooLargeError
@@ -20,7 +21,7 @@ SKIPPED = "#"  # the column of every heading whose cells are not read
 
 _SAVE_AS = 'save it as "CSV UTF-8"'
 _TOTAL = re.compile(
-    r"(grand |sub ?-?)?(totals?|sum|summe|gesamt|somme|totaal|totale)( .*|:)?", re.IGNORECASE
+    r"(.* |sub-?)?(totals?|sum|summe|gesamt|somme|totaal|totale)( .*|:)?", re.IGNORECASE
 )
 
 
@@ -49,10 +50,10 @@ class Errors:
     """Gathers what is wrong with a file, so that one try shows more than one mistake."""
 
     def __init__(self) -> None:
-        self._found: list[InvalidError] = []
+        self._found: list[tuple[int, InvalidError]] = []
 
     def add(self, row: int, column: str, reason: str) -> None:
-        self._found.append(InvalidError(reason, field=place(row, column)))
+        self._found.append((row, InvalidError(reason, field=place(row, column))))
         if len(self._found) == MAX_ERRORS:
             self.raise_any()
 
@@ -65,12 +66,12 @@ class Errors:
 
     def raise_any(self) -> None:
         if self._found:
-            first, *others = self._found
+            first, *others = (error for _, error in sorted(self._found, key=itemgetter(0)))
             raise InvalidError("\n".join([first.reason, *map(str, others)]), field=first.field)
 
 
 def is_total(text: str) -> bool:
-    return bool(_TOTAL.fullmatch(text))
+    return bool(_TOTAL.fullmatch(text[:200]))
 
 
 def a_total() -> InvalidError:

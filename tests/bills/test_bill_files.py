@@ -52,6 +52,12 @@ def test_a_spreadsheet_may_have_saved_it(text):
     assert read(text) == {"2026-03-01": 1.125, "2026-03-02": 1250.5}
 
 
+def test_a_column_shows_its_decimal_mark():
+    for rows in ("1,250\n2026-03-02;0.5", "1.250\n2026-03-02;0,5", "1.250\n2026-03-02;1.000,50"):
+        assert read(f"date;usd\n2026-03-01;{rows}")["2026-03-01"] == 1250
+    assert read("date;usd\n2026-03-01;1,250\n2026-03-02;0,5")["2026-03-01"] == 1.25
+
+
 def test_a_column_shows_how_its_dates_are_meant():
     assert [*read("date,usd\n01/03/2026,1\n25/02/2026,1")] == ["2026-02-25", "2026-03-01"]
     assert [*read("date,usd\n1/3/26,1\n2/25/26 12:00 AM,1")] == ["2026-01-03", "2026-02-25"]

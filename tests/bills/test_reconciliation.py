@@ -57,7 +57,7 @@ def test_it_only_reads():
     bill((1, "gpt-4o", 4))
     with CaptureQueriesContext(connection) as queries:
         assert compared() == {(1, "gpt-4o"): "4"}
-    assert not any(re.search("INSERT|UPDATE|DELETE|advisory", each["sql"]) for each in queries)
+    assert not any(re.search("INSERT|UPDATE|DELETE|advisory", str(each)) for each in queries)
 
 
 def test_the_client():

@@ -47,6 +47,7 @@ def test_entries_come_oldest_first_and_a_negative_amount_stays_a_number(api, acm
         "adjustment": "",
         **dict.fromkeys(workings.COLUMNS, ""),
         "priced_by": "stated",
+        "local_day": "2026-03-10",
     }
     assert (second["amount"], second["at"]) == ("-0.25", "2026-03-10T12:00:00.000007Z")
     assert rows_of(api.get("/entries.csv?kind=adjustment")) == [second]
@@ -90,10 +91,27 @@ def test_usage_has_a_column_for_each_group_and_the_tenants_own_days(api, acme, c
         services.spend("acme", amounts={"usd": 1}, labels={"user": user})
     path = "/tenants/acme/usage.csv?interval=day&group_by=label.user&meter=usd"
     assert text_of(api.get(path)).splitlines() == [
-        "start,label.user,meter,amount,estimated",
-        "2026-03-09T15:00:00Z,ann,usd,2,0",
-        "2026-03-09T15:00:00Z,bob,usd,1,0",
+        "start,label.user,meter,amount,estimated,local_day",
+        "2026-03-09T15:00:00Z,ann,usd,2,0,2026-03-10",
+        "2026-03-09T15:00:00Z,bob,usd,1,0,2026-03-10",
     ]
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/api/v1/tenants/acme/usage.csv?interval=month",
+        "/api/v1/entries.csv",
+        "/tenants/acme/usage.csv?range=month",
+        "/tenants/acme/entries.csv?range=month",
+        "/admin/spendcap/entry/usage.csv?tenant=acme",
+    ],
+)
+def test_the_last_column_has_the_day_that_the_tenants_page_shows(api, clock, admin_client, path):
+    services.put_tenant("acme", time_zone="Asia/Tokyo")
+    services.spend("acme", amounts={"usd": 3}, at="2026-02-28T16:00:00Z", force=True)
+    rows = rows_of(admin_client.get(path, headers={"Authorization": f"Bearer {api.secret}"}))
+    assert {list(row.items())[-1] for row in rows} == {("local_day", "2026-03-01")}
 
 
 @pytest.mark.parametrize("name", ["entries", "usage", "caps"])

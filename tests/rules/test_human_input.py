@@ -30,7 +30,9 @@ def test_a_number_is_read_however_it_is_written(text, value):
     assert read_number(text, field="amount") == Decimal(value)
 
 
-@pytest.mark.parametrize("text", ["-5", "-$5", "$-5.00", "\u22125", "($5.00)", "- 5 USD"])
+@pytest.mark.parametrize(
+    "text", ["-5", "-$5", "$-5.00", "\u22125", "($5.00)", "- 5 USD", "5-", "\uff0d\uff15"]
+)
 def test_a_negative_needs_asking_for(text):
     assert read_number(text, field="amount", signed=True) == -5
     with pytest.raises(InvalidError, match="amount: must not be negative"):

@@ -73,7 +73,8 @@ def test_files_as_spreadsheets_save_them_give_the_same_caps(text):
         ("", "c,x,usd,1", "column period: is empty"),
         ("", ",x,usd,1,day", "column tenant: is empty"),
         ("", "c\0,x,usd,1,day", "column tenant: must be 1 to 64"),
-        ("", "Total,,,,", "column tenant: the row says nothing about 'Total'"),
+        ("", "Signed,,,,", "column tenant: the row says nothing about 'Signed'"),
+        ("", "c,x,attempts,5.000,day", "column amount: '5.000' is ambiguous"),
         ("", "acme,limit,usd,1,day", "column name: row 2 already gives acme this cap"),
         ("", "ACME,x,usd,1,day", "column tenant: 'ACME' is nearly 'acme'"),
         ("", "acme.,x,usd,1,day", "column tenant: 'acme.' is nearly 'acme'"),
@@ -118,6 +119,44 @@ def test_an_error_names_its_row_and_column_and_nothing_is_imported(extra, row, m
 def test_a_file_that_cannot_be_read_says_why(data, message):
     with pytest.raises(InvalidError, match=f"^{message}"):
         imports.import_caps(data)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f'{HEADER}\na,b,attempts,"5,000",day', "tenant;name;meter;amount;period\na;b;bytes;5.000;day"],
+)
+def test_a_whole_meter_takes_the_thousands_mark_that_goes_with_the_separator(text):
+    assert load(text)[-1].after["amount"] == 5000
+
+
+@pytest.mark.parametrize("row", ["Total,,,30,", ",SUM:,,30,", "acme Total,,usd,30,", ",,,30,"])
+def test_a_total_is_called_one(row):
+    with pytest.raises(InvalidError, match=r"^row 4: looks like a total; remove this row$"):
+        load(f"{HEADER}\nacme,a,usd,10,day\ntotal,b,usd,20,day\n{row}")
+
+
+@pytest.mark.parametrize(
+    ("name", "saved"),
+    [
+        ("00123", "123"),
+        ("1.10", "1.1"),
+        ("12e3", "12000"),
+        ("12345678901234567", "12345678901234500"),
+    ],
+)
+def test_a_name_that_a_spreadsheet_took_for_a_number_creates_nothing(name, saved):
+    load(f"{HEADER}\n{name},{name},usd,10,month")
+    for column, row in (("tenant", f"{saved},a"), ("name", f"{name},{saved}")):
+        with pytest.raises(InvalidError, match=f"column {column}: '{saved}' is nearly '{name}'"):
+            load(f"{HEADER}\n{row},usd,20,month")
+    assert load(f"{HEADER}\n12345678901234568,a,usd,1,day")
+
+
+def test_changes_and_mistakes_come_in_the_order_of_their_rows():
+    changes = load(f"{HEADER}\nacme,a,usd,1,day\nglobex,a,usd,1,day\nacme,b,usd,1,day")
+    assert [change.row for change in changes if change.cap] == [2, 3, 4]
+    with pytest.raises(InvalidError, match=r"^row 3.*\nrow 4"):
+        load(f"{HEADER}\nacme,a,usd,1,day\nAcme,a,usd,1,day\nacme,b,usd,x,day")
 
 
 def test_one_try_shows_the_first_twenty_mistakes():
