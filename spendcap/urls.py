@@ -4,11 +4,13 @@ from django.urls import include, path, re_path
 
 from spendcap.api.health import healthz
 from spendcap.api.metrics import Metrics
+from spendcap.gateway.views import needs_front
 
 app_name = "spendcap"
 urlpatterns = [
     path("api/v1/", include("spendcap.api.urls")),
     re_path("^healthz/?$", healthz, name="healthz"),
     re_path("^metrics/?$", Metrics.as_view(), name="metrics"),
+    re_path("^gateway/", needs_front, name="gateway"),
     path("", include("spendcap.dashboard.urls")),
 ]

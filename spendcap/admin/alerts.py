@@ -36,6 +36,7 @@ class DestinationForm(ServiceForm):
             ("refusal", "a cap first refuses a claim"),
             ("overrun", "a cap has an overrun"),
             ("bill", "a provider's bill is far from the ledger (never to a tenant)"),
+            ("upstream", "a provider rejects an upstream's key (never to a tenant)"),
         ],
         initial=list(ALERT_KINDS),
         widget=forms.CheckboxSelectMultiple,

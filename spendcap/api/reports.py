@@ -17,6 +17,7 @@ from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.reports.sums import with_labels
 from spendcap.rules.caps import Line, without_platform_figures
 from spendcap.rules.fields import LabelSet, Moment, Name, Slug
+from spendcap.rules.permits import key_label
 
 
 @from_text
@@ -60,7 +61,7 @@ class Budget(Endpoint):
         row, labels, permit = self.tenant(), with_model(query.get("labels", {})), self.caller.permit
         if permit:  # A `call` key sees what its own calls count against, and nobody else's.
             permit.check_labels({k: v for k, v in labels.items() if k != "model"}, caps_of(row))
-            labels = {**labels, **permit.labels}
+            labels = {**key_label(self.caller.key_id, self.caller.name), **labels, **permit.labels}
         lines = budget_lines(row, at=query.get("at"), labels=labels, platform=not self.bound)
         return _budget([line for line in lines if not permit or permit.concerns(line, labels)])
 

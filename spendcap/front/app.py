@@ -2,13 +2,16 @@
 
 import re
 
-from spendcap.front import claims
+from spendcap import conf
+from spendcap.front import claims, gateway
 from spendcap.front.asgi import App, Receive, Scope, Send
 from spendcap.front.writer import Writer
+from spendcap.gateway.calls import Gateway
+from spendcap.gateway.peer import Peer
 
 
 class Front:
-    """ASGI middleware that answers claims itself, and passes all else to `app`.
+    """ASGI middleware that answers claims and the gateway itself, and passes all else to `app`.
 
     `prefix` is the path at which `spendcap.urls` is included, such as "spend/".
     """
@@ -19,17 +22,25 @@ class Front:
         root = re.escape(f"/{prefix.strip('/')}".rstrip("/"))
         self._claims = claims.Claims(self._writer)
         self._is_claim = re.compile(f"{root}/api/v1{claims.PATH}").fullmatch
+        self._gateway = Gateway(gateway.Books(self._writer))
+        self._is_gateway = re.compile(root + gateway.PATH, re.DOTALL).fullmatch
+        self._caller_seconds = conf.caller_seconds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            return await _live(receive, send)
+            return await self._live(receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         if scope.get("method") == "POST" and (found := self._is_claim(path)):
             return await self._claims.answer(found.groupdict(), scope, receive, send)
+        if scope["type"] == "http" and (found := self._is_gateway(path)):
+            peer = Peer(scope, receive, send, self._caller_seconds)
+            return await self._gateway.answer(peer, found["upstream"], found["path"])
         return await self._app(scope, receive, send)
 
-
-async def _live(receive: Receive, send: Send) -> None:
-    """Django has no use for the server's start and end, and raises if it is told of them."""
-    for _ in ("startup", "shutdown"):
-        await send({"type": f"{(await receive())['type']}.complete"})
+    async def _live(self, receive: Receive, send: Send) -> None:
+        """Django has no use for the server's start and end, and raises if it is told of them."""
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        await self._gateway.close()
+        await send({"type": "lifespan.shutdown.complete"})

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from spendcap.db.connections import drop_dead_connection
 from spendcap.db.outages import DATABASE_DOWN
@@ -22,7 +22,7 @@ from spendcap.ledger.claims import Outcome
 from spendcap.ledger.prices import price_list
 from spendcap.reports.front_metrics import GROUP_SIZE, WAITING
 from spendcap.rules.operations import Operation, Prices
-from spendcap.setup.keys import Caller, authenticate, authenticate_all
+from spendcap.setup.keys import Caller, authenticate_all
 
 DEADLINE_SECONDS = 5
 # Places in the queue. A request takes one, and one more for each 16 KiB of its body.
@@ -51,6 +51,14 @@ class Request(Generic[A]):
     read: Callable[[Caller, Prices], A]
     size: int = 0  # of its body
     asked: A | None = None  # what `read` gave
+    caller: Caller | None = None  # if its key was checked before, and is not to be again
+
+
+class _Found(NamedTuple, Generic[T]):
+    """What a request gives that only reads."""
+
+    value: T
+    operations: Sequence[Operation] = ()
 
 
 class Writer:
@@ -86,8 +94,16 @@ class Writer:
             return request.asked, await self._aside(request.tenant, request.asked.operations)
 
     async def authenticate(self, secret: str) -> Caller:
+        return await self.look_up(secret, lambda caller: caller)
+
+    async def look_up(self, secret: str, work: Callable[[Caller], T]) -> T:
+        """Check a key, and do a little `work` for it on the writer's thread."""
+        request = Request("", secret, lambda caller, _: _Found(work(caller)))
         async with self._place(secret):
-            return await in_thread(self._thread, authenticate, secret)
+            error = await self._lane.join(request)
+        if request.asked is None:
+            raise error  # type: ignore[misc]
+        return request.asked.value
 
     async def _aside(self, tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
         if tenant not in self._side_lanes:
@@ -137,20 +153,22 @@ def _commit(group: list[Request[Any]]) -> list[Outcome | None]:
     """None for a request whose tenant was left out."""
     GROUP_SIZE.observe(len(group))
     errors = _read(group)
-    writes = [(each.tenant, each.asked.operations[0]) for each in group if each.asked]
+    asked = [each.asked.operations if each.asked else () for each in group]
+    writes = [(each.tenant, ops[0]) for each, ops in zip(group, asked, strict=True) if ops]
     outcomes = iter(groups.across_tenants(writes) if writes else ())
-    return [error or next(outcomes) for error in errors]
+    return [next(outcomes) if ops else error for ops, error in zip(asked, errors, strict=True)]
 
 
 def _read(group: list[Request[Any]]) -> list[SpendcapError | None]:
     """Give each request its `asked`, or else say why not. All keys are found in one query."""
-    callers = authenticate_all(each.secret for each in group if each.asked is None)
+    secrets = [each.secret for each in group if not (each.asked or each.caller)]
+    callers = authenticate_all(secrets) if secrets else {}
     prices = price_list()
     errors: list[SpendcapError | None] = []
     for request in group:
         try:
             if request.asked is None:
-                if isinstance(caller := callers[request.secret], SpendcapError):
+                if isinstance(caller := request.caller or callers[request.secret], SpendcapError):
                     raise caller
                 request.asked = request.read(caller, prices)
             errors.append(None)

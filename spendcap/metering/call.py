@@ -147,6 +147,10 @@ class Call:
             strict=options.strict,
         )
 
+    @property
+    def body(self) -> Json:
+        return self._request.body
+
     def _limit(self) -> int:
         asked = self._request.output_limit()
         if asked is None or (asked == 0 and self._options.strict):  # To some servers, 0 is none.

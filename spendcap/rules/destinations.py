@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from spendcap.rules.fields import Slug, strict
 
-AlertKind = Literal["threshold", "refusal", "overrun", "bill"]
+AlertKind = Literal["threshold", "refusal", "overrun", "bill", "upstream"]
 ALERT_KINDS: tuple[AlertKind, ...] = get_args(AlertKind)
 
 MAX_DESTINATIONS = 20  # for each tenant, and for all

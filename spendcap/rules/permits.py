@@ -1,5 +1,6 @@
 """What a `call` key is allowed: its upstreams, its models and its labels."""
 
+import re
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -7,6 +8,10 @@ from msgspec import Struct
 from spendcap.errors import PermissionDeniedError
 from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import Cap, Line
+
+KEY_LABEL = "key"  # on every call through the gateway, so that spend can be shown by key
+# As OpenAI and Mistral, Azure and Google name them.
+_is_fine_tune = re.compile(r"(^|/)ft:|[:.]ft-|^tunedModels/", re.IGNORECASE).search
 
 
 class Permit(Struct, frozen=True):
@@ -19,7 +24,8 @@ class Permit(Struct, frozen=True):
         return self.upstreams is None or name in self.upstreams
 
     def allows_model(self, name: str | None) -> bool:
-        return self.models is None or name in self.models
+        """A fine-tune may be another tenant's, so it must be given by name."""
+        return not _is_fine_tune(name or "") if self.models is None else name in self.models
 
     def chosen(self, asked: Labels) -> set[str]:
         """The labels that the key's holder picks, and was not trusted to."""
@@ -27,7 +33,7 @@ class Permit(Struct, frozen=True):
 
     def check_labels(self, asked: Labels, caps: Iterable[Cap]) -> None:
         """A holder who could pick a label that a cap counts by could pick another's budget."""
-        counted = {name for cap in caps for name in (cap.per, *cap.match)}
+        counted = {KEY_LABEL, "model", *(name for cap in caps for name in (cap.per, *cap.match))}
         if forbidden := sorted(self.chosen(asked) & counted):
             raise PermissionDeniedError(f"this key may not set the label {forbidden[0]!r}")
 
@@ -35,3 +41,8 @@ class Permit(Struct, frozen=True):
         """Whether a call with these labels could count against this line."""
         match = {name: value for name, value in line.cap.match.items() if name != "model"}
         return match.items() <= labels.items()
+
+
+def key_label(key_id: int, name: str) -> Labels:
+    """With its id, since two keys may have one name."""
+    return {KEY_LABEL: f"{name[:170]} #{key_id}".strip()}

@@ -19,7 +19,8 @@ from spendcap.reports import records
 from spendcap.reports.sight import KEY_HIDES_COST
 from spendcap.rules.bodies import KeyBody, Role
 from spendcap.rules.fields import check
-from spendcap.rules.permits import Permit
+from spendcap.rules.limits import MAX_LABELS
+from spendcap.rules.permits import KEY_LABEL, Permit
 
 # Noting every use would add a write to every request.
 LAST_USE_PRECISION = timedelta(minutes=5)
@@ -135,6 +136,8 @@ def _take_permit(fields: dict[str, Any], tenant: str | None) -> Any:
     for field in ("labels", "may_label"):
         if "model" in given.get(field, ()):
             raise InvalidError("the label model is set by each call; use models", field=field)
+    if len({*given.get("labels", ()), KEY_LABEL}) > MAX_LABELS:
+        raise InvalidError(f"may be at most {MAX_LABELS - 1}, beside {KEY_LABEL}", field="labels")
     return msgspec.to_builtins(Permit(**given))
 
 

@@ -1,0 +1,151 @@
+"""A call from start to end: find the key, read the body, plan, claim, relay."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
+from time import monotonic
+from typing import TypeVar
+
+from spendcap import conf
+from spendcap.alerts.upstreams import alert_key_rejected
+from spendcap.errors import SpendcapError, UnavailableError
+from spendcap.gateway import answers, incoming, plans, room
+from spendcap.gateway.books import Books, Chores, Holds
+from spendcap.gateway.errors import CutError
+from spendcap.gateway.incoming import Incoming
+from spendcap.gateway.peer import GoneError, Peer
+from spendcap.gateway.plans import Access
+from spendcap.gateway.providers import Providers
+from spendcap.gateway.relay import Relay
+from spendcap.gateway.stored import Stored
+from spendcap.ledger.groups import as_error
+from spendcap.setup.encryption import decrypt
+from spendcap.setup.keys import Caller
+
+T = TypeVar("T")
+
+GRACE_SECONDS = 25  # at a stop, for calls that are still read and settles that still wait
+_MOST_KNOWN = 10_000
+_ALERT_SECONDS = 60
+
+
+class _ChangedError(UnavailableError):
+    """The key or the upstream is no longer as the call was planned for."""
+
+
+class Gateway:
+    """It plans a call by the key and upstream that it last saw, which saves a trip to the
+    database. The claim's own commit reads both again, so no change is ever missed."""
+
+    def __init__(self, books: Books) -> None:
+        self._books, self._chores, self._stored = books, Chores(), Stored()
+        self._room = room.Room(conf.gateway_calls_per_tenant())
+        self._known: dict[tuple[str, str], Access] = {}  # by secret and upstream
+        self._alerted: dict[plans.Upstream, float] = {}
+        self._decrypt = lru_cache(maxsize=1000)(decrypt)
+        self._threads = ThreadPoolExecutor(2, "spendcap-gateway")  # for large bodies
+
+    @cached_property
+    def _providers(self) -> Providers:
+        return Providers(conf.provider_seconds())
+
+    async def answer(self, peer: Peer, upstream: str, path: str) -> None:
+        access = None
+        try:
+            asked = incoming.read(peer.scope, upstream, path)
+            # Memory for a large body is given only to a key that is good now.
+            small = peer.length is not None and peer.length <= room.SMALL_BODY_BYTES
+            seen = self._known.get((asked.secret, upstream)) if small else None
+            access = seen or await self._look_up(asked)
+            plans.check_key(access.caller, asked)
+            with self._room.call(access.caller.tenant or asked.tenant or "") as take:
+                body = await peer.body(take)
+                is_json = "json" in asked.headers["content-type"]
+                take(added := room.parsed_size(body) if is_json else 0)
+                large = len(body) + added > room.SMALL_BODY_BYTES
+                admit = partial(self._admit, peer, asked, body, large)
+                try:
+                    relay, sent = await admit(access, fresh=not seen)
+                except _ChangedError:
+                    relay, sent = await admit(access := await self._look_up(asked), fresh=True)
+                del admit, body  # A stream may run for long.
+                await relay.run(sent)
+        except GoneError:
+            pass
+        except Exception as error:
+            if peer.started or isinstance(error, CutError):
+                raise
+            await peer.answer(answers.refusal(path, as_error(error), access and access.caller))
+
+    async def close(self) -> None:
+        """Calls whose caller has gone have no connection, so the server has not waited for them."""
+        ends = monotonic() + GRACE_SECONDS
+        while (self._chores.running or not self._room.is_empty) and monotonic() < ends:
+            await asyncio.sleep(0.05)
+        if providers := vars(self).pop("_providers", None):
+            await providers.close()
+
+    async def _look_up(self, asked: Incoming) -> Access:
+        since, name = monotonic(), (asked.secret, asked.upstream)
+
+        def find(caller: Caller) -> Access:
+            plans.check_key(caller, asked)
+            return Access(caller, self._stored.upstream(asked.upstream, since))
+
+        self._known.pop(name, None)
+        access = await self._books.look_up(asked.secret, find)
+        if len(self._known) >= _MOST_KNOWN:
+            self._known.clear()
+        self._known[name] = access
+        return access
+
+    async def _admit(
+        self, peer: Peer, asked: Incoming, body: bytes, large: bool, access: Access, *, fresh: bool
+    ) -> tuple[Relay, bytes | None]:
+        """The call with its claims made, and the body to send. `fresh` is said of `access`."""
+        caller, upstream, since = access.caller, access.upstream, monotonic()
+        try:
+            plan = await self._work(large, partial(plans.plan, access, asked, body))
+            key = self._decrypt(upstream.encrypted_key, upstream.name)
+        except SpendcapError:
+            if fresh:
+                raise
+            plan = None
+        if plan is None or not (plan.call or fresh):  # No claim would confirm what was seen.
+            raise _ChangedError("")
+
+        def check(now: Caller) -> None:
+            if now != caller or self._stored.upstream(upstream.name, since) != upstream:
+                raise _ChangedError("the key or the upstream has just changed", retry_after=1)
+            if caller.permit:
+                self._stored.check(caller.permit, asked, plan, since)
+
+        holds = Holds(self._books, self._chores, plan.tenant, asked.secret, caller)
+        sent = body if asked.method == "POST" else None
+        if plan.call:
+            granted = await holds.claim(plan.call.claims, plan.labels, check)
+            try:
+                sent = await self._work(large, partial(plan.call.outgoing, granted)) or body
+            except BaseException:
+                await holds.release()
+                raise
+        alert = partial(self._alert, asked, upstream)
+        return Relay(self._providers, peer, asked, caller, plan, holds, key, alert), sent
+
+    async def _work(self, large: bool, work: Callable[[], T]) -> T:
+        if not large:
+            return work()
+        return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+
+    def _alert(self, asked: Incoming, upstream: plans.Upstream) -> None:
+        async def write() -> None:
+            with suppress(SpendcapError):  # The next rejection tries again.
+                await self._books.look_up(
+                    asked.secret, lambda _: alert_key_rejected(upstream.name, asked.key_header)
+                )
+
+        if monotonic() > self._alerted.get(upstream, 0):
+            self._alerted[upstream] = monotonic() + _ALERT_SECONDS
+            self._chores.start(write())

@@ -1,0 +1,111 @@
+"""A request's path, headers and query: what is for spendcap, and what may go to the provider."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlencode
+
+from msgspec import Struct
+
+from spendcap.errors import InvalidError, NotAuthenticatedError, NotFoundError
+from spendcap.rules.amounts import Labels
+from spendcap.rules.fields import SLUG, LabelSet, check
+
+# Metering knows a route by the end of its path. This says all of it, so that no prefix, dot
+# segment or escape can lead to something else in the operator's account.
+_NAME = r"[A-Za-z0-9][\w.@-]{0,199}"
+_is_route = re.compile(
+    rf"""
+    (/(api|openai|anthropic|v\d[a-z0-9]{{0,9}})){{0,4}}
+    (/deployments/{_NAME}|/publishers/[a-z]+)?
+    /(  chat/completions | embeddings | systemone | models
+      | responses(/compact|/input_tokens)? | messages(/count_tokens)?
+      | images/(generations|edits) | audio/(speech|transcriptions|translations)
+      | (models|tunedModels)/{_NAME}:[A-Za-z]+ )
+    """,
+    re.ASCII | re.VERBOSE,
+).fullmatch
+_is_slug = re.compile(SLUG).fullmatch
+
+KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+_HEADERS = ("accept", "anthropic-version", "anthropic-beta")
+_QUERY = {"alt", "api-version", "beta", "limit", "after_id", "before_id", "pageSize", "pageToken"}
+
+
+class Incoming(Struct, frozen=True):
+    method: str
+    upstream: str
+    path: str  # after the upstream's name
+    query: str  # with its "?", if there is any
+    headers: dict[str, str]  # those that go on
+    key_header: str
+    secret: str
+    tenant: str | None
+    labels: Labels
+
+
+def read(scope: Mapping[str, Any], upstream: str, path: str) -> Incoming:
+    given: dict[str, str] = {}
+    for raw_name, raw_value in scope["headers"]:
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        given[name] = f"{given[name]},{value}" if name in given else value
+    key_header, secret = _key(given)
+    if not _is_slug(upstream):
+        raise NotFoundError("there is no such upstream")
+    if not _is_route(path) or b"%2f" in (scope.get("raw_path") or b"").lower():
+        raise NotFoundError("the gateway has no such route")
+    if given.get("content-encoding", "identity") != "identity":
+        raise InvalidError("the gateway takes no compressed body", field="Content-Encoding")
+    tenant = given.get("spendcap-tenant")
+    if tenant is not None and not _is_slug(tenant):
+        raise InvalidError("must be a tenant's slug", field="Spendcap-Tenant")
+    labels = _labels(given["spendcap-labels"]) if "spendcap-labels" in given else {}
+    query = _query(scope["query_string"]) if scope.get("query_string") else ""
+    return Incoming(
+        scope["method"], upstream, path, query, _passed(given), key_header, secret, tenant, labels
+    )
+
+
+def _key(given: Mapping[str, str]) -> tuple[str, str]:
+    """Some SDKs fill a second header with a placeholder, or from their environment."""
+    found = {name: given[name].strip() for name in KEY_HEADERS if name in given}
+    if "authorization" in found:
+        scheme, _, secret = found["authorization"].partition(" ")
+        found["authorization"] = secret.strip() if scheme.lower() == "bearer" else ""
+    offered = sorted(found.items(), key=lambda each: not each[1].startswith("sc_"))
+    if not offered or not offered[0][1]:
+        raise NotAuthenticatedError(
+            "send a spendcap key as 'Authorization: Bearer KEY', or in x-api-key, "
+            "x-goog-api-key or api-key"
+        )
+    return offered[0]
+
+
+def _passed(given: Mapping[str, str]) -> dict[str, str]:
+    """Whatever is not a form is read as JSON, so the provider is told to read it so too."""
+    headers = {name: given[name] for name in _HEADERS if name in given}
+    kind = given.get("content-type", "")
+    is_form = kind.startswith("multipart/form-data")
+    headers["content-type"] = kind if is_form else "application/json"
+    for name, value in headers.items():
+        if not (value.isascii() and value.isprintable()):
+            raise InvalidError("must be printable ASCII", field=name)
+    return headers
+
+
+def _query(raw: bytes) -> str:
+    kept = {name: value for name, value in parse_qsl(raw.decode("latin-1")) if name in _QUERY}
+    if kept.get("alt", "sse") not in ("sse", "json"):  # Google has others, which hide the usage.
+        raise InvalidError("must be sse or json", field="alt")
+    return f"?{urlencode(kept)}" if kept else ""
+
+
+def _labels(header: str) -> Labels:
+    labels = {}
+    for pair in filter(str.strip, header.split(",")):
+        name, equals, value = pair.partition("=")
+        if not equals or name.strip() in labels:
+            raise InvalidError("must be like user=42, run=7", field="Spendcap-Labels")
+        labels[name.strip()] = unquote(value.strip(" \t").encode("latin-1"))
+    checked: Labels = check(LabelSet, labels, field="Spendcap-Labels")
+    return checked

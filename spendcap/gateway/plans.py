@@ -1,0 +1,119 @@
+"""Whether a key may make a request, and what is then claimed and sent. Pure."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from spendcap import errors
+from spendcap.api.access import check_access
+from spendcap.gateway.incoming import Incoming
+from spendcap.metering import Json, as_object, as_text, content
+from spendcap.metering.call import Call, Options, understand
+from spendcap.rules.amounts import Labels
+from spendcap.rules.permits import Permit, key_label
+from spendcap.setup.keys import Caller
+
+_ROLES = ("call", "spend", "admin")
+_PATH_MODEL = re.compile(r"/(?:deployments|models)/([^/:]+)|/(tunedModels/[^/:]+)")
+# Anthropic's betas that bring no cost beyond what the body shows. A `call` key gets no other.
+_SAFE_BETA = re.compile(
+    r"(claude-code|computer-use|context-management|effort|extended-cache-ttl|fast-mode"
+    r"|fine-grained-tool-streaming|interleaved-thinking|message-threads|output-\d+k"
+    r"|prompt-caching|server-side-fallback|structured-outputs|thinking-[a-z-]+|token-counting"
+    r"|token-efficient-tools|web-fetch)-[\d-]+"
+)
+
+
+class Upstream(Struct, frozen=True):
+    name: str
+    url: str
+    encrypted_key: str
+    provider: str
+    default_output_tokens: int
+    min_output_tokens: int | None
+
+
+class Access(Struct, frozen=True):
+    """A key and the upstream that it asks for, as the database had them at one moment."""
+
+    caller: Caller
+    upstream: Upstream
+
+
+class Plan(Struct, frozen=True):
+    tenant: str
+    labels: Labels
+    url: str
+    headers: dict[str, str]  # without the provider's key
+    call: Call | None  # None if the request is free
+
+
+def check_key(caller: Caller, incoming: Incoming) -> None:
+    if caller.role not in _ROLES:
+        raise errors.PermissionDeniedError(f"the gateway is not for the role {caller.role}")
+    if incoming.tenant:
+        check_access(caller, "call", {"tenant": incoming.tenant})
+    if caller.permit and not caller.permit.allows_upstream(incoming.upstream):
+        raise errors.PermissionDeniedError(f"this key may not use the upstream {incoming.upstream}")
+
+
+def plan(access: Access, incoming: Incoming, body: bytes) -> Plan:
+    caller, upstream, permit = access.caller, access.upstream, access.caller.permit
+    check_key(caller, incoming)
+    url = upstream.url + incoming.path
+    headers = _without_costly_betas(incoming.headers) if permit else incoming.headers
+    options = Options(
+        provider=upstream.provider or None,
+        default_output_tokens=upstream.default_output_tokens,
+        min_output_tokens=upstream.min_output_tokens,
+        gateway=True,
+        strict=permit is not None,
+        hide_cost=caller.hides_cost,
+    )
+    call = _understand(incoming, url, headers, body, options)
+    if permit and incoming.method == "POST":
+        _check_models(permit, _models(incoming.path, call, body))
+    tenant = caller.tenant or incoming.tenant or ""
+    if call and not tenant:
+        reason = "is needed, since this key is not bound to a tenant"
+        raise errors.InvalidError(reason, field="Spendcap-Tenant")
+    own = permit.labels if permit else {}
+    labels = {**key_label(caller.key_id, caller.name), **incoming.labels, **own}
+    return Plan(tenant, labels, url + incoming.query, headers, call)
+
+
+def _understand(
+    incoming: Incoming, url: str, headers: dict[str, str], body: bytes, options: Options
+) -> Call | None:
+    try:
+        return understand(incoming.method, url, headers, body, options)
+    except errors.UnmeteredError as error:
+        if "json" in headers["content-type"] and not isinstance(content.parse(body), dict):
+            raise errors.InvalidError("must be a JSON object", field="body") from None
+        raise errors.UnmeteredError(f"{incoming.method} {incoming.path} {error}") from None
+
+
+def _models(path: str, call: Call | None, body: bytes) -> list[str | None]:
+    """Every name by which a provider might choose the model: in the path, the body or a claim."""
+    fields: Json = call.body if call else as_object(content.parse(body))
+    named = [*filter(None, sum(_PATH_MODEL.findall(path), ()))]
+    if fields.get("model") is not None:
+        named.append(as_text(fields["model"]).removeprefix("models/"))
+    others = [claim.get("model") for claim in call.claims[1:]] if call else []
+    return [*(named or [None]), *others]
+
+
+def _check_models(permit: Permit, names: Iterable[str | None]) -> None:
+    for name in names:
+        if not permit.allows_model(name):
+            what = f"the model {name[:200]!r}" if name else "a call that names no model"
+            raise errors.PermissionDeniedError(f"this key was not given {what}")
+
+
+def _without_costly_betas(headers: dict[str, str]) -> dict[str, str]:
+    headers = dict(headers)
+    asked = (each.strip() for each in headers.pop("anthropic-beta", "").split(","))
+    if kept := ",".join(filter(_SAFE_BETA.fullmatch, asked)):
+        headers["anthropic-beta"] = kept
+    return headers

@@ -1,0 +1,93 @@
+"""Requests to providers, through the address guard. No redirect is followed, no cookie kept."""
+
+import asyncio
+import socket
+from collections.abc import Mapping
+from functools import partial
+from io import BytesIO
+from ipaddress import ip_address, ip_network
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from spendcap import conf
+from spendcap.client._scope import metered
+from spendcap.gateway.errors import SilentError, UnreachableError, UpstreamError
+from spendcap.metering.replies import MAX_KEPT_BYTES
+from spendcap.outbound.addresses import Network, may_reach
+from spendcap.outbound.network import CONNECT_SECONDS
+
+Response = aiohttp.ClientResponse
+
+_LARGE_BYTES = 2**19  # aiohttp writes bytes in one piece, and a file in many
+_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Providers:
+    """It belongs to the event loop on which it is made."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        allowed = [ip_network(each, strict=False) for each in conf.allowed_networks()]
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=partial(_socket, allowed)),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": "spendcap", "Accept-Encoding": "identity"},
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, sock_read=seconds),
+        )
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], body: bytes | None
+    ) -> Response:
+        target = URL(url, encoded=True)
+        data = BytesIO(body) if body and len(body) > _LARGE_BYTES else body
+        try:
+            async with asyncio.timeout(self._seconds):  # also for one that takes no body
+                with metered():  # A host project may have called `instrument()`.
+                    return await self._session.request(
+                        method, target, headers=headers, data=data, allow_redirects=False
+                    )
+        except _NOT_SENT as error:
+            raise UnreachableError("the provider cannot be reached; nothing was sent") from error
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._failure(error) from error
+
+    async def piece(self, response: Response) -> bytes:
+        """Whatever has come, or at the end nothing. Until it is asked for, little is read ahead."""
+        try:
+            return await response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise self._failure(error) from error
+
+    async def whole(self, response: Response) -> bytes:
+        pieces, size = [], 0
+        while piece := await self.piece(response):
+            pieces.append(piece)
+            if (size := size + len(piece)) > MAX_KEPT_BYTES:
+                raise UpstreamError(f"the provider's answer is over {MAX_KEPT_BYTES} bytes")
+        return b"".join(pieces)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _failure(self, error: Exception) -> UpstreamError:
+        if isinstance(error, TimeoutError):
+            return SilentError(f"the provider was silent for {self._seconds:g} seconds")
+        return UpstreamError("the provider's answer broke off, or was not HTTP")
+
+
+def key_header(name: str, key: str) -> dict[str, str]:
+    if not key:
+        return {}
+    return {name: f"Bearer {key}" if name == "authorization" else key}
+
+
+def _socket(allowed: list[Network], address_info: Any) -> socket.socket:
+    """Called for the very address that is then connected to, whatever its name meant before."""
+    family, kind, protocol, _, (address, *_) = address_info
+    if not may_reach(ip_address(address), allowed):
+        raise PermissionError(
+            0, f"{address} is not a public address, and SPENDCAP_ALLOWED_NETWORKS does not list it"
+        )
+    return socket.socket(family, kind, protocol)

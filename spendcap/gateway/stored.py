@@ -1,0 +1,71 @@
+"""What the gateway reads from the database besides the key. It runs on the writer's thread."""
+
+from collections.abc import Callable, Hashable
+from time import monotonic
+from typing import Any, TypeVar
+
+from spendcap.db.database import Asked, Database
+from spendcap.errors import NotFoundError, UnmeteredError
+from spendcap.gateway.incoming import Incoming
+from spendcap.gateway.plans import Plan, Upstream
+from spendcap.rules.caps import Cap
+from spendcap.rules.permits import Permit
+
+T = TypeVar("T")
+
+_UPSTREAM = f"SELECT {', '.join(Upstream.__struct_fields__)} FROM spendcap_upstream"
+_TENANT = "SELECT id, plan_id FROM spendcap_tenant WHERE slug = %(tenant)s"
+_RESPONSE = """
+    SELECT 1 FROM spendcap_claim WHERE request_id = %(id)s
+        AND tenant_id = (SELECT id FROM spendcap_tenant WHERE slug = %(tenant)s) LIMIT 1
+"""
+_MOST_KEPT = 1000
+
+
+class Stored:
+    """A row that was read after a request came is as fresh as that request needs.
+
+    So a change takes effect at once, and yet the calls of one commit share each query.
+    `since` is when the request came, by `monotonic`.
+    """
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, tuple[float, Any]] = {}
+
+    def upstream(self, name: str, since: float) -> Upstream:
+        found = self._fresh(_upstream, name, since)
+        if found is None:
+            raise NotFoundError(f"there is no upstream {name!r}")
+        return found
+
+    def check(self, permit: Permit, incoming: Incoming, plan: Plan, since: float) -> None:
+        """The rules for a `call` key that rest on its tenant's caps and claims."""
+        if permit.chosen(incoming.labels):
+            permit.check_labels(incoming.labels, self._fresh(_caps, plan.tenant, since))
+        for response in plan.call.previous_responses if plan.call else ():
+            asked = {"id": response, "tenant": plan.tenant}
+            if not (response.isprintable() and Database().one(_RESPONSE, asked)):
+                raise UnmeteredError(
+                    f"{incoming.method} {incoming.path} goes on from a response that this tenant "
+                    "did not get through spendcap. Send the conversation inline"
+                )
+
+    def _fresh(self, read: Callable[[str], T], name: str, since: float) -> T:
+        kept = self._kept.get((read, name))
+        if kept is None or kept[0] <= since:
+            if len(self._kept) >= _MOST_KEPT:
+                self._kept.clear()
+            kept = self._kept[read, name] = monotonic(), read(name)
+        value: T = kept[1]
+        return value
+
+
+def _upstream(name: str) -> Upstream | None:
+    row = Database().one(f"{_UPSTREAM} WHERE name = %(name)s", {"name": name})
+    return Upstream(*row) if row else None
+
+
+def _caps(tenant: str) -> list[Cap]:
+    database = Database()
+    ids = database.one(_TENANT, {"tenant": tenant})
+    return database.read(("caps",), [Asked(*ids)])[1][0][0] if ids else []

@@ -1,0 +1,298 @@
+"""A test for each line of docs/call-keys.md, by the line's number."""
+
+import http.client
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+import pytest
+
+from tests.client.providers import CLAUDE, GPT, HELLO
+from tests.gateway.shop import (
+    ASK,
+    CHAT,
+    GEMINI,
+    GENERATE,
+    MESSAGES,
+    PROVIDER_KEY,
+    RESPONSES,
+    Shop,
+    code,
+)
+from tests.harness.install import ROOT
+
+UNMETERED, DENIED = (402, "unmetered"), (403, "permission_denied")
+FINE_TUNE = "ft:gpt-4o:acme-corp::abc123"
+
+
+def user(*parts):
+    return [{"role": "user", "content": list(parts)}]
+
+
+def refused(shop, provider, cases):
+    """What each (path, fields) gets, none of which may reach the provider."""
+    answers = (shop.call(path, **fields) for path, fields in cases)
+    found = [(status, name.lower()) for status, name in map(code, answers)]
+    assert provider.requests == []
+    assert {claim["state"] for claim in shop.claims()} <= {"released"}
+    return found
+
+
+def test_every_line_of_the_page_has_its_test():
+    lines = re.findall(r"^\| (\d+) \|", (ROOT / "docs/call-keys.md").read_text(), re.MULTILINE)
+    tests = {found[1] for name in globals() if (found := re.match(r"test_(\d+)_", name))}
+    assert set(lines) == tests
+
+
+def test_1_calls_at_once_stop_at_the_cap(shop, provider):
+    shop.cap("0.01")
+    provider.flowing.clear()
+    with ThreadPoolExecutor(16) as threads:
+        statuses = [each.status_code for each in threads.map(lambda _: shop.stream(), range(16))]
+    held = sum(Decimal(claim["granted"]["usd"]) for claim in shop.claims())
+    assert set(statuses) == {200, 402}
+    assert len(provider.bodies) == statuses.count(200)
+    assert Decimal("0.007") < held <= Decimal("0.01")
+
+
+@pytest.mark.parametrize("limit", [None, 0, -1, "9999999", 1e9])
+def test_2_every_call_has_an_output_limit(shop, provider, limit):
+    answer = shop.call(max_tokens=limit)
+    limits = [value for name, value in provider.bodies[0].items() if "tokens" in name and value]
+    assert limits == [4096] == [shop.claim(answer)["granted"]["output_tokens"]]
+
+
+def test_3_the_provider_gets_the_body_that_was_priced(shop, provider):
+    provider.answers(200, {})
+    twice = '{"model": "o1-pro", "max_tokens": 99999, ' + json.dumps(ASK)[1:]
+    answer = shop.call(content=twice.encode("utf-16"), headers={"Content-Type": "text/xml"})
+    assert provider.raw_bodies[0].count(b"max_tokens") == 1
+    assert json.loads(provider.raw_bodies[0]) == ASK
+    assert provider.requests[0][1]["content-type"] == "application/json"
+    assert shop.claim(answer)["granted"]["output_tokens"] == 100
+
+
+def test_4_an_attachment_out_of_its_place_is_text(shop):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 200_000}}
+
+    def held(part):
+        return shop.claim(shop.call(messages=user(part)))["granted"]["input_tokens"]
+
+    assert held(image) < 50_000
+    assert held({"type": "text", "text": image["image_url"]["url"]}) > 200_000
+    assert held(image | {"type": "text"}) > 200_000
+
+
+def test_5_a_document_by_url_holds_the_whole_context(shop):
+    document = {"type": "document", "source": {"type": "url", "url": "https://example.com/a.pdf"}}
+    answer = shop.call(MESSAGES, messages=user(document))
+    assert shop.claim(answer)["granted"]["input_tokens"] >= 200_000
+
+
+def test_6_what_makes_cost_unbounded_or_unseen_is_refused(shop, provider):
+    form = {"Content-Type": "multipart/form-data; boundary=b"}
+    cases = [
+        (CHAT, {"tools": [{"type": "brand_new"}]}),
+        (CHAT, {"best_of": 20}),
+        (CHAT, {"n": "20"}),
+        (CHAT, {"models": ["o1-pro"]}),
+        (RESPONSES, {"background": True}),
+        (RESPONSES, {"tools": [{"type": "mcp", "server_url": "https://example.com"}]}),
+        (MESSAGES, {"tools": [{"type": "code_execution_20250825", "name": "code_execution"}]}),
+        (MESSAGES, {"tools": [{"type": "brand_new_20270101"}]}),
+        (GENERATE, {"tools": [{"brandNew": {}}]}),
+        ("/v1/audio/transcriptions", {"content": b"--b--", "headers": form}),
+    ]
+    assert refused(shop, provider, cases) == [UNMETERED] * len(cases)
+
+
+def test_7_after_a_hang_up_the_usage_is_booked(shop, provider):
+    provider.flowing.clear()
+    answer = shop.stream()
+    answer.close()
+    assert shop.claim(answer)["state"] == "held"
+    provider.flowing.set()
+    assert not shop.closed_claim(answer)["estimated"]
+    assert shop.counted() == provider.tally
+
+
+@pytest.mark.parametrize(("fault", "stream"), [("no usage", False), ("cut", True)])
+def test_8_with_no_usage_the_whole_hold_is_booked(shop, provider, fault, stream):
+    provider.faults.append(fault)
+    claim = shop.claim(shop.call(stream=stream))
+    assert (claim["settled"], claim["estimated"]) == (claim["granted"], True)
+
+
+def test_9_its_header_sets_no_label_that_a_cap_counts_by(shop):
+    shop.cap(5, per="user", match={"team": "red"})
+
+    def labelled(header, **permit):
+        return shop.call(key=shop.key(**permit), headers={"Spendcap-Labels": header})
+
+    for labels in ("user=ceo", "team=blue", "key=another", "model=free"):
+        assert code(labelled(labels)) == DENIED
+    assert shop.claim(labelled("run=7"))["labels"]["run"] == "7"
+    assert shop.claim(labelled("user=bo", may_label=["user"]))["labels"]["user"] == "bo"
+    assert shop.claim(labelled("user=ceo", labels={"user": "ann"}))["labels"]["user"] == "ann"
+
+
+def test_10_it_uses_only_its_own_upstreams_and_models(shop, provider):
+    assert code(shop.call(key=shop.key(upstreams=["another"]))) == DENIED
+    shop.secret = shop.key(models=[GPT, CLAUDE], upstreams=[shop.slug])
+    cases = [
+        (CHAT, {"model": "o1-pro"}),
+        (CHAT, {"model": None}),
+        (CHAT, {"model": [GPT]}),
+        (GENERATE, {"model": GPT}),
+        (f"/openai/deployments/{GPT}/chat/completions", {"model": "o1-pro"}),
+        ("/openai/deployments/o1-pro/chat/completions", {}),
+        (MESSAGES, {"fallbacks": [{"model": "claude-opus-4-1"}]}),
+        (f"{MESSAGES}/count_tokens", {"model": "claude-opus-4-1"}),
+    ]
+    assert refused(shop, provider, cases) == [DENIED] * len(cases)
+    assert shop.call().status_code == 200
+
+
+def test_11_it_neither_sees_nor_uses_a_fine_tune_that_it_was_not_given(shop, provider):
+    def listed(key):
+        provider.answers(200, {"data": [{"id": name} for name in (GPT, "o3", FINE_TUNE)]})
+        return [
+            each["id"] for each in shop.call("/v1/models", method="GET", key=key).json()["data"]
+        ]
+
+    tuned = (f"/v1beta/tunedModels/{GEMINI}:generateContent", {"content": '{"contents": []}'})
+    assert refused(shop, provider, [(CHAT, {"model": FINE_TUNE}), tuned]) == [DENIED] * 2
+    assert listed(shop.secret) == [GPT, "o3"]
+    assert listed(given := shop.key(models=[GPT, FINE_TUNE])) == [GPT, FINE_TUNE]
+    assert shop.call(key=given, model=FINE_TUNE).status_code == 200
+
+
+def test_12_only_metered_routes_counts_and_the_list_of_models_pass(shop, provider):
+    cases = [
+        "GET /v1/files",
+        "GET /v1/chat/completions",
+        "GET /v1/responses/resp_1",
+        f"DELETE /v1/models/{FINE_TUNE}",
+        "POST /v1/batches",
+        "POST /v1/chat/completions/chatcmpl-1",
+        "POST /v1/threads/thread_1/v1/messages",
+        "POST /v1/organization/admin_api_keys;/v1/chat/completions",
+        "POST /v1/files%3F/v1/chat/completions",
+        "POST /v1/files%23/v1/chat/completions",
+        "POST /v1/../../other/v1/chat/completions",
+        "POST /v1/%2e%2e/v1/chat/completions",
+        "POST /v1%2Fchat/completions",
+        "POST /openai/deployments/../chat/completions",
+        "POST /v1/chat/completions%0A",
+        "POST //v1/chat/completions",
+        f"POST /v1/projects/other/locations/global/publishers/google{GENERATE[7:]}",
+        f"POST /v1beta/models/{GEMINI}:batchGenerateContent",
+        "GET /v1/fine_tuning/v1/models",
+    ]
+    for case in cases:  # by a client that leaves a path as it is
+        method, path = case.split()
+        connection = http.client.HTTPConnection("127.0.0.1", shop.server.port)
+        shop.callback(connection.close)
+        headers = {"x-api-key": shop.secret}
+        connection.request(method, f"/gateway/{shop.slug}{path}", json.dumps(ASK), headers)
+        assert (case, connection.getresponse().status) == (case, 404)
+    assert provider.requests == []
+
+
+def test_13_a_body_names_nothing_that_is_stored_at_the_provider(shop, provider):
+    def file_data(uri):
+        return {"contents": [{"parts": [{"fileData": {"fileUri": uri}}]}]}
+
+    file = {"type": "document", "source": {"type": "file", "file_id": "file_1"}}
+    cases = [
+        (RESPONSES, {"conversation": "conv_1"}),
+        (RESPONSES, {"input": [{"type": "item_reference", "id": "msg_1"}]}),
+        (RESPONSES, {"input": user({"type": "input_file", "file_id": "file-1"})}),
+        (RESPONSES, {"tools": [{"type": "file_search", "vector_store_ids": ["vs_1"]}]}),
+        (RESPONSES, {"prompt": {"id": "pmpt_1"}}),
+        (RESPONSES, {"input": user({"type": "input_image", "image_url": "s3://bucket/a.png"})}),
+        (f"{RESPONSES}/input_tokens", {"conversation": "conv_1"}),
+        (MESSAGES, {"container": "container_1"}),
+        (MESSAGES, {"messages": user(file)}),
+        (GENERATE, {"cachedContent": "cachedContents/1"}),
+        (GENERATE, file_data("gs://bucket/a.pdf")),
+        (GENERATE, file_data("https://generativelanguage.googleapis.com/v1beta/files/1")),
+    ]
+    assert refused(shop, provider, cases) == [UNMETERED] * len(cases)
+
+
+def test_14_it_goes_on_only_from_its_own_tenants_responses(shop, provider):
+    earlier = shop.call(RESPONSES).json()["id"]
+    assert shop.call(RESPONSES, previous_response_id=earlier).status_code == 200
+    provider.reset()
+    with Shop(shop.server, shop.admin, provider) as other:
+        cases = [(RESPONSES, {"previous_response_id": each}) for each in (earlier, "\0", "\ud800")]
+        assert refused(other, provider, cases) == [UNMETERED] * 3
+
+
+def test_15_only_listed_headers_and_parameters_pass(shop, provider):
+    headers = dict.fromkeys(
+        ("OpenAI-Organization", "OpenAI-Project", "X-Goog-User-Project", "Cookie", "X-Other"), "x"
+    )
+    headers |= {"Idempotency-Key": "x", "X-HTTP-Method-Override": "GET", "Spendcap-Labels": "a=b"}
+    betas = "context-1m-2025-08-07, interleaved-thinking-2025-05-14"
+    headers |= {"anthropic-version": "2023-06-01", "anthropic-beta": betas}
+    shop.call(f"{MESSAGES}?beta=true&key=x&fields=content&$fields=content", headers=headers)
+    [(path, sent)] = provider.requests
+    assert path == f"{MESSAGES}?beta=true"
+    assert sent["anthropic-beta"] == "interleaved-thinking-2025-05-14"
+    assert sent.keys() == {
+        *("accept", "accept-encoding", "anthropic-beta", "anthropic-version", "authorization"),
+        *("content-length", "content-type", "host", "user-agent"),
+    }
+    assert code(shop.call(f"{GENERATE}?alt=proto")) == (400, "INVALID")
+
+
+def test_16_no_header_tells_of_the_operators_account(shop, provider):
+    telling = ("openai-organization", "x-ratelimit-remaining-tokens", "set-cookie", "x-new")
+    provider.answers(200, {}, dict.fromkeys(telling, "a=acme-corp") | {"x-request-id": "req_1"})
+    answer = shop.call()
+    assert "acme-corp" not in str(answer.headers.raw)
+    assert answer.headers["x-request-id"] == "req_1"
+    shop.call()
+    assert "cookie" not in provider.requests[1][1]
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "shown"),
+    [(401, "", 502), (402, "", 402), (403, "", 403), (429, "", 429), (400, "credit balance", 400)],
+)
+def test_17_it_gets_spendcaps_text_for_errors_of_the_account(shop, provider, status, text, shown):
+    provider.answers(status, {"error": {"message": f"org-acme-corp {text}"}}, {"Retry-After": "7"})
+    answer = shop.call()
+    assert (answer.status_code, answer.headers["Retry-After"]) == (shown, "7")
+    assert "acme-corp" not in answer.text
+    assert answer.json()["error"]["message"].startswith("spendcap: the provider")
+
+
+def test_18_it_never_learns_the_providers_key(shop, provider):
+    echo = json.dumps({"error": {"message": f"bad header: {PROVIDER_KEY}"}}).encode()
+    provider.answers(400, echo)
+    provider.answers(200, echo)
+    provider.answers(200, b"data: %s\n\n" % echo, {"Content-Type": "text/event-stream"})
+    for _ in range(3):
+        assert "bad header: [hidden]" in shop.call().text
+    provider.answers(307, {}, {"Location": f"{provider.url}/elsewhere"})
+    answer = shop.call()
+    assert (code(answer), answer.headers.get("Location")) == ((502, "upstream_failed"), None)
+    assert len(provider.requests) == 4
+    assert PROVIDER_KEY not in shop.server.output
+    assert HELLO[0]["content"] not in shop.server.output
+
+
+def test_19_beside_the_gateway_it_only_reads_its_own_budget(shop, provider):
+    api, own = shop.server.api(shop.secret), f"/tenants/{shop.slug}"
+    claim = shop.call().headers["Spendcap-Claim"]
+    assert api.get(f"{own}/budget").status_code == 200
+    assert api.get(f"{own}/entries").status_code == 403
+    for path in ("claims", "spends", f"claims/{claim}/settle", f"claims/{claim}/release"):
+        assert api.post(f"{own}/{path}", json={}).status_code == 403
+    with Shop(shop.server, shop.admin, provider) as other:
+        assert api.get(f"/tenants/{other.slug}/budget").status_code == 404
+        assert code(shop.call(headers={"Spendcap-Tenant": other.slug})) == (404, "not_found")
