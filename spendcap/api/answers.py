@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NewType, NotRequired
+from typing import Any, Literal, NewType, NotRequired
 from uuid import UUID
 
 from typing_extensions import TypedDict
@@ -19,7 +19,7 @@ Csv = NewType("Csv", str)  # travels as text/csv
 
 
 class Problem(TypedDict):
-    """RFC 9457. `budget_exceeded` adds `requested` and the refusing cap's budget line."""
+    """RFC 9457."""
 
     title: str
     status: int
@@ -59,6 +59,35 @@ class BudgetLine(TypedDict):
     per: str | None
     value: str | None
     topped_up: Amount
+
+
+class _RefusingLine(TypedDict, total=False):
+    requested: Amount | None
+    name: str
+    meter: str
+    period: Period | Literal["balance"]
+    mode: Mode
+    cap: Amount | None
+    spent: Amount | None
+    held: Amount | None
+    remaining: Amount | None
+    window_start: datetime | None
+    resets_at: datetime | None
+    source: Source
+    match: Labels
+    per: str | None
+    value: str | None
+    topped_up: Amount | None
+
+
+class Refused(_RefusingLine):
+    """`budget_exceeded` has every field: what was `requested`, and the refusing cap's budget line.
+    A figure that the caller may not see is null. Other codes have only the required fields."""
+
+    title: str
+    status: int
+    code: str
+    detail: str
 
 
 class Balance(TypedDict):

@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from typing_extensions import TypedDict
 
 from spendcap import models, services
-from spendcap.api import answers, wire
+from spendcap.api import answers, examples, wire
 from spendcap.api.answers import Amount
 from spendcap.api.caps import for_caller
 from spendcap.api.endpoint import Endpoint, route, saved
@@ -64,7 +64,12 @@ class PlanTariff(Endpoint):
             raise NotFoundError(f"plan {plan} has no tariff")
         return wire.answer(billing.tariff(row))
 
-    @route("admin", {200: Tariff, 201: Tariff}, body=TariffBody)
+    @route(
+        "admin",
+        {200: Tariff, 201: Tariff},
+        body=TariffBody,
+        example={"meter": examples.METER, "rates": {"usd": "1.3"}},
+    )
     def put(self, request: Request, **owner: Any) -> HttpResponse:
         """Create or replace a tariff, for claims from now on."""
         row, created = services.put_tariff(actor=self.caller.actor, **owner, **self.body())
@@ -103,7 +108,7 @@ class OneAllowance(Endpoint):
                 return wire.answer(billing.allowance(row))
         raise NotFoundError(f"plan {plan} has no allowance of {meter!r}")
 
-    @route("admin", {200: Allowance, 201: Allowance}, body=AllowanceBody)
+    @route("admin", {200: Allowance, 201: Allowance}, body=AllowanceBody, example={"amount": "20"})
     def put(self, request: Request, plan: str, meter: str) -> HttpResponse:
         """Give each tenant on the plan a credit for each of its months."""
         row, created = services.put_allowance(plan, meter, actor=self.caller.actor, **self.body())
@@ -117,7 +122,13 @@ class OneAllowance(Endpoint):
 
 
 class Credits(Endpoint):
-    @route("admin", {201: Credit}, body=CreditBody, idempotent=True)
+    @route(
+        "admin",
+        {201: Credit},
+        body=CreditBody,
+        example={"meter": examples.METER, "amount": "50", "reason": "Bought"},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Add a credit. The first on a meter opens the tenant's balance."""
         row, created = services.add_credit(
@@ -158,7 +169,12 @@ class OneBalance(Endpoint):
                 return wire.answer(billing.balance(row))
         raise NotFoundError(f"tenant {tenant} has no balance of {meter!r}")
 
-    @route("admin", {200: answers.Balance, 201: answers.Balance}, body=BalanceBody)
+    @route(
+        "admin",
+        {200: answers.Balance, 201: answers.Balance},
+        body=BalanceBody,
+        example={"alert_below": "10"},
+    )
     def put(self, request: Request, tenant: str, meter: str) -> HttpResponse:
         """Set a balance's overdraft and alert. One that is not open opens at 0."""
         row, created = services.put_balance(tenant, meter, actor=self.caller.actor, **self.body())

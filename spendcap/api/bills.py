@@ -17,12 +17,13 @@ from spendcap.bills.days import Days
 from spendcap.reports import exports
 from spendcap.rules.fields import Slug
 
+Provider = Annotated[Slug, Field(examples=["example"])]
 Day = Annotated[str, Field(max_length=40)]
 
 
 @from_text
 class ImportBillQuery(TypedDict):
-    provider: Slug
+    provider: Provider
     account: NotRequired[Slug]
     """An upstream's name. Files with none are one more account."""
     dry_run: NotRequired[bool]
@@ -31,10 +32,10 @@ class ImportBillQuery(TypedDict):
 
 @from_text
 class DeleteBillQuery(TypedDict):
-    provider: Slug
+    provider: Provider
     account: NotRequired[Slug]
-    since: Day
-    until: Day
+    since: Annotated[Day, Field(examples=["2026-01-01"])]
+    until: Annotated[Day, Field(examples=["2026-02-01"])]
     """Not included."""
 
 
@@ -87,7 +88,13 @@ def _rows(query: ReconciliationFilter) -> list[causes.Row]:
 
 
 class BillFile(Endpoint):
-    @route("admin", {200: ImportedBill}, body=answers.Csv, query=ImportBillQuery)
+    @route(
+        "admin",
+        {200: ImportedBill},
+        body=answers.Csv,
+        example="date,model,usd\n2026-01-15,example-model,0.25\n",
+        query=ImportBillQuery,
+    )
     def post(self, request: Request) -> HttpResponse:
         """Import a provider's bill, all or nothing. A day that comes again replaces itself."""
         query = self.query()

@@ -33,6 +33,12 @@ def for_caller(view: Endpoint, show: Callable[[Any], records.Record]) -> Any:
     return lambda row: {name: value for name, value in show(row).items() if name != "note"}
 
 
+def _example_cap(path: str) -> dict[str, str]:
+    """Somebody who tries the platform's must not stop every tenant by it."""
+    mode = {"mode": "shadow"} if path.startswith("platform") else {}
+    return {"meter": "usd", "amount": "250", "period": "month", **mode}
+
+
 class Caps(Endpoint):
     @route("admin", {200: Page[answers.Cap]}, query=PageQuery)
     def get(self, request: Request, **owner: Any) -> HttpResponse:
@@ -49,7 +55,7 @@ class OneCap(Endpoint):
             raise NotFoundError(f"there is no cap {name!r}")
         return wire.answer(records.cap(cap))
 
-    @route("admin", {200: answers.Cap, 201: answers.Cap}, body=CapBody)
+    @route("admin", {200: answers.Cap, 201: answers.Cap}, body=CapBody, example=_example_cap)
     def put(self, request: Request, name: str, **owner: Any) -> HttpResponse:
         """Create or replace a cap."""
         cap, created = services.put_cap(
@@ -79,7 +85,13 @@ class OneTenantCap(OneCap):
 
 
 class TopUps(Endpoint):
-    @route("admin", {201: answers.TopUp}, body=TopUpBody, idempotent=True)
+    @route(
+        "admin",
+        {201: answers.TopUp},
+        body=TopUpBody,
+        example={"amount": "5", "reason": "Launch week"},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str, name: str) -> HttpResponse:
         """Raise a cap until its window ends, or `expires_at` if sooner."""
         row, created = services.top_up(
@@ -107,7 +119,13 @@ class OneTopUp(Endpoint):
 
 
 class Adjustments(Endpoint):
-    @route("admin", {201: answers.Adjustment}, body=AdjustmentBody, idempotent=True)
+    @route(
+        "admin",
+        {201: answers.Adjustment},
+        body=AdjustmentBody,
+        example={"amounts": {"usd": "-0.25"}, "reason": "A refund"},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Correct the ledger with signed entries."""
         row, created = services.adjust(

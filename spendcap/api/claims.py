@@ -32,7 +32,13 @@ def _run(view: Endpoint, action: str, name: str | None = None) -> HttpResponse:
 
 
 class Claims(Endpoint):
-    @route("spend", {201: answers.Claim}, body=bodies.ClaimBody, idempotent=True)
+    @route(
+        "spend",
+        {201: answers.Claim, 402: answers.Refused},
+        body=bodies.ClaimBody,
+        example={"amounts": {"usd": "0.25"}},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Hold amounts before spending them."""
         return _run(self, "claim", self.idempotency_key)
@@ -60,7 +66,9 @@ class OneClaim(Endpoint):
 
 
 class Settle(Endpoint):
-    @route("spend", {200: answers.Claim}, body=bodies.SettleBody)
+    @route(
+        "spend", {200: answers.Claim}, body=bodies.SettleBody, example={"amounts": {"usd": "0.19"}}
+    )
     def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
         """Free the hold and book what was spent."""
         return _run(self, "settle", claim)
@@ -74,21 +82,32 @@ class Release(Endpoint):
 
 
 class Extend(Endpoint):
-    @route("spend", {200: answers.Claim}, body=bodies.ExtendBody)
+    @route("spend", {200: answers.Claim}, body=bodies.ExtendBody, example={"ttl_seconds": 3600})
     def post(self, request: Request, tenant: str, claim: str) -> HttpResponse:
         """Move the expiry to `ttl_seconds` from now."""
         return _run(self, "extend", claim)
 
 
 class Spends(Endpoint):
-    @route("spend", {201: answers.Claim}, body=bodies.SpendBody, idempotent=True)
+    @route(
+        "spend",
+        {201: answers.Claim, 402: answers.Refused},
+        body=bodies.SpendBody,
+        example={"amounts": {"usd": "0.25"}},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Claim and settle at once."""
         return _run(self, "spend", self.idempotency_key)
 
 
 class Batch(Endpoint):
-    @route("spend", {200: answers.Batch}, body=bodies.BatchBody)
+    @route(
+        "spend",
+        {200: answers.Batch},
+        body=bodies.BatchBody,
+        example={"operations": [{"op": "spend", "amounts": {"usd": "0.25"}}]},
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Run many operations in order, in one commit."""
         return _run(self, "batch")

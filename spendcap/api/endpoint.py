@@ -36,6 +36,9 @@ class Route:
     body: Any = None
     query: Any = None
     idempotent: bool = False
+    # A body that succeeds on the demo's data, or a function of the path that gives one.
+    example: Any = None
+    needs_body: bool = False  # although none of its fields is required by itself
 
 
 def route(role: Role, answers: Mapping[int, Any], **shapes: Any) -> Callable[[Handler], Handler]:

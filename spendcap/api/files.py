@@ -77,7 +77,13 @@ class CapsFile(Endpoint):
 
 
 class AllCapsFile(CapsFile):
-    @route("admin", {200: Imported}, body=answers.Csv, query=ImportQuery)
+    @route(
+        "admin",
+        {200: Imported},
+        body=answers.Csv,
+        example="tenant,name,meter,amount,period\nexample,example,usd,250,month\n",
+        query=ImportQuery,
+    )
     def post(self, request: Request) -> HttpResponse:
         """Import tenants and caps, all or nothing. A repeat changes nothing more."""
         dry_run = self.query().get("dry_run", False)

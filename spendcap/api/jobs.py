@@ -76,7 +76,13 @@ class JobsQuery(PageQuery, total=False):
 
 
 class Jobs(Endpoint):
-    @route("spend", {202: Job}, body=JobBody, idempotent=True)
+    @route(
+        "spend",
+        {202: Job, 402: answers.Refused},
+        body=JobBody,
+        example={"kind": "fetch", "urls": ["https://example.com/"]},
+        idempotent=True,
+    )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Queue a fetch, a crawl or a judge job."""
         job, new = submission.submit(tenant, self.raw_body(), self.idempotency_key)

@@ -13,7 +13,13 @@ from spendcap.rules.bodies import KeyBody
 
 
 class Keys(Endpoint):
-    @route("admin", {201: answers.Key}, body=KeyBody, idempotent=True)
+    @route(
+        "admin",
+        {201: answers.Key},
+        body=KeyBody,
+        example={"name": "example", "role": "read"},
+        idempotent=True,
+    )
     def post(self, request: Request) -> HttpResponse:
         """Create a key. `key` is shown this once."""
         row, secret = services.create_key(

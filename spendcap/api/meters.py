@@ -29,7 +29,9 @@ class Meters(Endpoint):
 
 
 class OneMeter(Endpoint):
-    @route("admin", {200: answers.Meter, 201: answers.Meter}, body=MeterBody)
+    @route(
+        "admin", {200: answers.Meter, 201: answers.Meter}, body=MeterBody, example={"decimals": 2}
+    )
     def put(self, request: Request, meter: str) -> HttpResponse:
         """Add a meter, or set its unit. Its decimals can never change."""
         row, created = services.put_meter(meter, actor=self.caller.actor, **self.body())
@@ -44,7 +46,13 @@ class Prices(Endpoint):
 
 
 class OnePrice(Endpoint):
-    @route("admin", {200: answers.Price, 201: answers.Price}, body=PriceBody)
+    @route(
+        "admin",
+        {200: answers.Price, 201: answers.Price},
+        body=PriceBody,
+        example={"input": "2.50", "output": "10"},
+        needs_body=True,
+    )
     def put(self, request: Request, model: str) -> HttpResponse:
         """Add or override a model's price, for claims from now on."""
         row, created = services.put_price(model, actor=self.caller.actor, **self.body())

@@ -18,21 +18,11 @@ from pydantic import TypeAdapter
 from spendcap.api import answers, wire
 from spendcap.api.access import ADMITS
 from spendcap.api.endpoint import Route
+from spendcap.api.examples import IN_PATH
 from spendcap.api.routes import ROUTES
+from spendcap.errors import InvalidError
 from spendcap.rules import fields
 
-_IN_PATH = {
-    "tenant": fields.Slug,
-    "plan": fields.Slug,
-    "name": fields.CapName,
-    "meter": fields.MeterName,
-    "key": int,
-    "top_up": int,
-    "erasure": int,
-    "destination": fields.Slug,
-    "delivery": int,
-    "upstream": fields.Slug,
-}
 _POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
 
 
@@ -99,24 +89,47 @@ def _operation(path: str, route: Route, components: dict[str, Any]) -> dict[str,
         return {"content": {media_type: {"schema": schema_of(shape)}}} if shape else {}
 
     responses: dict[str, Any] = {
-        str(status): {"description": HTTPStatus(status).phrase, **content(shape)}
+        str(status): {
+            "description": HTTPStatus(status).phrase,
+            **(content(shape, wire.PROBLEM_JSON) if status >= 400 else content(shape)),
+        }
         for status, shape in route.answers.items()
     }
     for kind in ("4XX", "503"):
         responses[kind] = {"description": "Problem", **content(answers.Problem, wire.PROBLEM_JSON)}
-    body = {"requestBody": content(route.body)} if route.body else {}
-    return {"parameters": list(_parameters(path, route)), **body, "responses": responses}
+    operation: dict[str, Any] = {"parameters": list(_parameters(path, route))}
+    if route.body:
+        body = operation["requestBody"] = {"required": _needs_body(route), **content(route.body)}
+        example = route.example(path) if callable(route.example) else route.example
+        for each in body["content"].values() if example is not None else ():
+            each["example"] = example
+    return operation | {"responses": responses}
+
+
+def _needs_body(route: Route) -> bool:
+    """An empty body is read as an empty object."""
+    try:
+        fields.check(route.body, {})
+    except InvalidError:
+        return True
+    return route.needs_body
 
 
 def _parameters(path: str, route: Route) -> Iterator[dict[str, Any]]:
     for name in re.findall(r"\{(\w+)\}", path):
-        schema = TypeAdapter(_IN_PATH.get(name, str)).json_schema()
-        yield {"name": name, "in": "path", "required": True, "schema": schema}
+        shape, example = IN_PATH[name]
+        schema = TypeAdapter(shape).json_schema()
+        yield {"name": name, "in": "path", "required": True, "schema": schema, "example": example}
     if route.idempotent:
         schema = TypeAdapter(fields.IdempotencyKey).json_schema()
         yield {"name": "Idempotency-Key", "in": "header", "schema": schema}
-    query = TypeAdapter(route.query).json_schema()["properties"] if route.query else {}
-    for name, schema in query.items():
+    query = TypeAdapter(route.query).json_schema() if route.query else {}
+    for name, schema in query.get("properties", {}).items():
+        # The page fills in whatever has an example, and a filter that nobody chose hides rows.
+        examples = schema.pop("examples", None)
+        needed = (
+            {"required": True, "example": examples[0]} if name in query.get("required", ()) else {}
+        )
         if name == "labels":
             name = "label.user"
             schema = {"type": "string", "description": "Any label can be named this way."}
@@ -125,4 +138,5 @@ def _parameters(path: str, route: Route) -> Iterator[dict[str, Any]]:
             "in": "query",
             "description": schema.pop("description", ""),
             "schema": schema,
+            **needed,
         }

@@ -39,13 +39,18 @@ class OneTenant(Endpoint):
         """Get a tenant."""
         return wire.answer(records.tenant(self.tenant()))
 
-    @route("admin", {200: answers.Tenant, 201: answers.Tenant}, body=TenantBody)
+    @route(
+        "admin",
+        {200: answers.Tenant, 201: answers.Tenant},
+        body=TenantBody,
+        example={"name": "API examples"},
+    )
     def put(self, request: Request, tenant: str) -> HttpResponse:
         """Create or change a tenant. Fields left out keep their value."""
         row, created = services.put_tenant(tenant, actor=self.caller.actor, **self.body())
         return saved(records.tenant(row), created)
 
-    @route("admin", {200: answers.Tenant}, body=TenantBody)
+    @route("admin", {200: answers.Tenant}, body=TenantBody, example={"name": "API examples"})
     def patch(self, request: Request, tenant: str) -> HttpResponse:
         """Change a tenant that exists."""
         return self.put(request, self.tenant().slug)
@@ -70,7 +75,12 @@ class OnePlan(Endpoint):
         """Get a plan."""
         return wire.answer(records.plan(find_plan(plan)))
 
-    @route("admin", {200: answers.Plan, 201: answers.Plan}, body=PlanBody)
+    @route(
+        "admin",
+        {200: answers.Plan, 201: answers.Plan},
+        body=PlanBody,
+        example={"name": "API examples"},
+    )
     def put(self, request: Request, plan: str) -> HttpResponse:
         """Create or change a plan. Fields left out keep their value."""
         row, created = services.put_plan(plan, actor=self.caller.actor, **self.body())

@@ -36,7 +36,13 @@ class OneUpstream(Endpoint):
         """Show an upstream, without its keys."""
         return wire.answer(records.upstream(find_upstream(upstream)))
 
-    @route("admin", {200: Upstream, 201: Upstream}, body=UpstreamBody)
+    @route(
+        "admin",
+        {200: Upstream, 201: Upstream},
+        body=UpstreamBody,
+        example={"url": "https://llm.example.com", "key": "sk-example"},
+        needs_body=True,
+    )
     def put(self, request: Request, upstream: str) -> HttpResponse:
         """Create or change an upstream, which the gateway serves at `/gateway/{upstream}`."""
         row, created = services.put_upstream(upstream, actor=self.caller.actor, **self.body())

@@ -82,7 +82,7 @@ class Reader:
 
     def _open(self, body: bodies.SpendBody, key: object, *, spend: bool) -> Open:
         checked_key = "" if key is None else check(IdempotencyKey, key, field="idempotency_key")
-        claim_id = _claim_id(self._tenant, checked_key)
+        claim_id = claim_id_for(self._tenant, checked_key)
         return operations.read_open(
             claim_id, body, checked_key, self._decimals, self._price, spend=spend, names=self._name
         )
@@ -95,7 +95,7 @@ def read_claim_id(claim_id: object) -> str:
     return hex_id
 
 
-def _claim_id(tenant: str, key: str) -> str:
+def claim_id_for(tenant: str, key: str) -> str:
     """Stored claims are found by this hash, so it must never change."""
     source = f"{tenant}/{key}".encode(errors="replace") if key else urandom(16)
     digits = blake2b(source, digest_size=16).hexdigest()

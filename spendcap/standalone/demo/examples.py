@@ -1,0 +1,55 @@
+"""What the examples on the API page name, so that each can be sent as it stands."""
+
+from typing import Any
+
+from django.db.models import Model
+
+from spendcap import services
+from spendcap.alerts import deliveries
+from spendcap.api.examples import CLAIM_KEY, JOB, METER, MODEL, NAME, NUMBER
+from spendcap.db.locks import transaction
+from spendcap.ledger.credits import add_credit
+from spendcap.models import Delivery
+from spendcap.setup.allowances import put_allowance
+from spendcap.setup.tariffs import put_tariff
+from spendcap.standalone.demo.traffic import ACTOR
+
+_MONTHLY: dict[str, Any] = {"meter": "usd", "period": "month", "actor": ACTOR}
+
+
+def create() -> None:
+    services.put_tenant(NAME, name="API examples", plan=None, actor=ACTOR)
+    services.put_plan(NAME, name="API examples", actor=ACTOR)
+    services.put_cap(NAME, tenant=NAME, amount=250, **_MONTHLY)
+    services.put_cap(NAME, plan=NAME, amount=250, **_MONTHLY)
+    services.put_cap(NAME, platform=True, amount=100_000, mode="shadow", **_MONTHLY)
+    services.put_price(MODEL, input="2.50", output=10, actor=ACTOR)
+    services.put_upstream(NAME, url="https://llm.example.com", key="sk-example", actor=ACTOR)
+
+    services.put_meter(METER, decimals=2, actor=ACTOR)
+    put_tariff(tenant=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
+    put_tariff(plan=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
+    put_allowance(NAME, METER, amount=20, actor=ACTOR)
+    add_credit(NAME, meter=METER, amount=500, reason="An example", actor=ACTOR)
+    services.claim(NAME, amounts={"usd": "0.25"}, ttl_seconds=86_400, idempotency_key=CLAIM_KEY)
+
+    top_up, _ = services.top_up(NAME, NAME, amount=5, reason="An example", actor=ACTOR)
+    key, _ = services.create_key(role="read", tenant=NAME, name=NAME, actor=ACTOR)
+    services.put_destination(NAME, email="ops@example.com", tenant=NAME, actor=ACTOR)
+    delivery = deliveries.send_test(NAME, actor=ACTOR)
+    Delivery.objects.filter(pk=delivery.pk).update(state="failed", next_attempt_at=None)  # unsent
+    for row in (top_up, key, delivery):
+        _renumber(row, NUMBER)
+    job, _ = services.submit_job(NAME, kind="fetch", urls=["https://example.com/"])
+    services.cancel_job(NAME, job.id)
+    _renumber(job, JOB)
+
+
+def _renumber(row: Model, pk: object) -> None:
+    """No service takes an id. The database checks what points to the row only at the commit."""
+    with transaction():
+        for relation in row._meta.related_objects:
+            column: str = relation.field.name
+            pointing = relation.field.model._default_manager.filter(**{column: row.pk})
+            pointing.update(**{column: pk})
+        type(row)._default_manager.filter(pk=row.pk).update(**{row._meta.pk.name: pk})
