@@ -12,6 +12,7 @@ BEAT_SCHEDULE = {
     **_every(2, "spendcap.expire_holds"),
     **_every(5, "spendcap.fold_rollups"),
     **_every(30, "spendcap.build_windows"),
+    **_every(30, "spendcap.catch_up_balances"),
     **_every(600, "spendcap.sweep"),
     **_every(2, "spendcap.dispatch_alerts"),
     **_every(15, "spendcap.advance_totals"),

@@ -47,6 +47,11 @@ def build_windows() -> None:
     upkeep.build_windows(seconds=4)
 
 
+@shared_task(name="spendcap.catch_up_balances", ignore_result=True)
+def catch_up_balances() -> None:
+    upkeep.catch_up_balances(seconds=4)
+
+
 @shared_task(name="spendcap.advance_totals", ignore_result=True)
 def advance_totals() -> None:
     totals.advance()

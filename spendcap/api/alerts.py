@@ -1,7 +1,7 @@
 """Alerts, where they go, and the log of their deliveries."""
 
 from datetime import datetime
-from typing import Any, NotRequired
+from typing import Any, Literal, NotRequired
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
@@ -30,10 +30,11 @@ class Alert(TypedDict):
     summary: str
     name: str
     meter: str
-    period: Period
+    period: Period | Literal["balance"]
     value: str | None
     cap: Amount
     spent: Amount
+    balance: NotRequired[Amount]
     window_start: datetime | None
     resets_at: datetime | None
     created_at: datetime

@@ -12,7 +12,8 @@ from spendcap.api.endpoint import Endpoint, route
 from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page, page_of
 from spendcap.ledger.prices import with_model
 from spendcap.models import AuditEvent, Claim, Refusal
-from spendcap.reports import records, usage
+from spendcap.reports import billing, records, usage
+from spendcap.reports.balances import balances
 from spendcap.reports.budget import budget_lines, caps_of
 from spendcap.reports.sums import with_labels
 from spendcap.rules.caps import Line, without_platform_figures
@@ -48,22 +49,23 @@ class AuditQuery(PageQuery, total=False):
     kind: Name
 
 
-def _budget(lines: list[Line]) -> HttpResponse:
+def _budget(lines: list[Line], **more: object) -> HttpResponse:
     caps = [line.describe(partial(records.amount, meter=line.cap.meter)) for line in lines]
-    return wire.answer({"caps": caps})
+    return wire.answer({"caps": caps, **more})
 
 
 class Budget(Endpoint):
-    @route("call", {200: answers.Budget}, query=BudgetQuery)
+    @route("call", {200: answers.TenantBudget}, query=BudgetQuery)
     def get(self, request: Request, tenant: str) -> HttpResponse:
-        """Show where each cap stands. A key bound to the tenant is not shown the platform's."""
+        """Show where each cap and balance stands. A bound key is not shown the platform's caps."""
         query = self.query()
         row, labels, permit = self.tenant(), with_model(query.get("labels", {})), self.caller.permit
         if permit:  # A `call` key sees what its own calls count against, and nobody else's.
             permit.check_labels({k: v for k, v in labels.items() if k != "model"}, caps_of(row))
             labels = {**key_label(self.caller.key_id, self.caller.name), **labels, **permit.labels}
         lines = budget_lines(row, at=query.get("at"), labels=labels, platform=not self.bound)
-        return _budget([line for line in lines if not permit or permit.concerns(line, labels)])
+        shown = [line for line in lines if not permit or permit.concerns(line, labels)]
+        return _budget(shown, balances=[billing.balance(each) for each in balances(row)])
 
 
 class PlatformBudget(Endpoint):

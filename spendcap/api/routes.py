@@ -2,6 +2,7 @@
 
 from spendcap.api import (
     alerts,
+    billing,
     bills,
     caps,
     claims,
@@ -45,6 +46,13 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("plans", "plans/{plan}", tenants.OnePlan),
     ("plans", "plans/{plan}/caps", caps.Caps),
     ("plans", "plans/{plan}/caps/{name}", caps.OneCap),
+    ("billing", "tenants/{tenant}/tariff", billing.TenantTariff),
+    ("billing", "tenants/{tenant}/credits", billing.Credits),
+    ("billing", "tenants/{tenant}/credits/{credit}", billing.OneCredit),
+    ("billing", "tenants/{tenant}/balances/{meter}", billing.OneBalance),
+    ("billing", "plans/{plan}/tariff", billing.PlanTariff),
+    ("billing", "plans/{plan}/allowances", billing.Allowances),
+    ("billing", "plans/{plan}/allowances/{meter}", billing.OneAllowance),
     ("platform", "platform/caps", caps.Caps),
     ("platform", "platform/caps/{name}", caps.OneCap),
     ("platform", "platform/budget", reports.PlatformBudget),

@@ -2,6 +2,7 @@
 
 from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
 from spendcap.client._bills import BilledDay, Reconciled
+from spendcap.client._calls.billing import Balance, Credit
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
 from spendcap.client._instrument import Instrumentation
@@ -16,11 +17,13 @@ __all__ = [
     "AsyncClaim",
     "AsyncClient",
     "AsyncTenant",
+    "Balance",
     "BilledDay",
     "BudgetLine",
     "Claim",
     "ClaimRecord",
     "Client",
+    "Credit",
     "Instrumentation",
     "Job",
     "MeteringTransport",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
+from spendcap.client._calls.billing import BillingCalls
 from spendcap.client._calls.claims import ClaimCalls
 from spendcap.client._calls.jobs import JobCalls
 from spendcap.client._calls.reports import ReportCalls
@@ -25,6 +26,7 @@ JOB_POLL_SECONDS = 0.25
 
 
 class TenantBase(
+    BillingCalls,
     ClaimCalls,
     JobCalls,
     ReportCalls,

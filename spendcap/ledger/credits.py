@@ -1,17 +1,22 @@
-"""Adding and voiding credits, and setting up and ending balances."""
+"""Credits and balances: adding and voiding, setting up and ending, and reading them."""
 
+from itertools import islice
 from typing import Unpack
 from uuid import UUID
 
 from spendcap import models
+from spendcap.client._calls import billing as shapes
+from spendcap.client._records import read
 from spendcap.db import audit, idempotency
 from spendcap.db.locks import lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger.building import building
+from spendcap.ledger.figures import _find as find_tenant
 from spendcap.ledger.locked import load_one, write
 from spendcap.models.meters import decimals
-from spendcap.reports import balances, billing
+from spendcap.reports import balances as standing
+from spendcap.reports import billing
 from spendcap.rules.amounts import decimals_of
 from spendcap.rules.balances import Balance
 from spendcap.rules.billing_bodies import BalanceBody, CreditBody, read_credit, read_limits
@@ -34,7 +39,7 @@ def add_credit(
     with lock_tenant(tenant) as locked:
         rows = models.Credit.objects.filter(tenant=locked.id)
         if earlier := idempotency.replay(rows, stamp):
-            return next(balances.credits(earlier.tenant, id=earlier.id)), False
+            return next(standing.credits(earlier.tenant, id=earlier.id)), False
         ledger = load_one(locked)
         account = ledger.balances.account(fields["meter"])
         credit = account.add(fields["amount"], fields.get("expires_at"), ledger.now)
@@ -52,7 +57,7 @@ def void_credit(tenant: str, credit_id: str | UUID, *, actor: str = audit.PROGRA
     key = read_credit_id(credit_id)
     with lock_tenant(tenant) as locked:
         ledger = load_one(locked)
-        before = next(balances.credits(models.Tenant.objects.get(pk=locked.id), id=key), None)
+        before = next(standing.credits(models.Tenant.objects.get(pk=locked.id), id=key), None)
         if before is None:
             raise NotFoundError("there is no such credit")
         ledger.balances.account(before.meter).void(key.hex, ledger.now)
@@ -97,3 +102,18 @@ def delete_balance(tenant: str, meter: str, *, actor: str = audit.PROGRAM) -> No
         audit.record(actor, "balance", meter, billing.balance(account.balance), None, tenant=tenant)
         account.end(ledger.now)
         write([ledger])
+
+
+@reaching_database()
+def balances(tenant: str) -> dict[str, shapes.Balance]:
+    """The tenant's balances by meter, as the client gives them."""
+    found = standing.balances(find_tenant(tenant))
+    return {each.meter: read(shapes.Balance, billing.balance(each)) for each in found}
+
+
+@reaching_database()
+def credits(tenant: str, *, meter: str | None = None, limit: int = 100) -> list[shapes.Credit]:
+    """The tenant's credits, allowances too, newest first, as the client gives them."""
+    only = {} if meter is None else {"meter": check(MeterName, meter, field="meter")}
+    found = islice(standing.credits(find_tenant(tenant), **only), limit)
+    return [read(shapes.Credit, billing.credit(each)) for each in found]

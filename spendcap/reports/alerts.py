@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from spendcap.models import Alert, Delivery, Destination
 from spendcap.reports.records import Record, amount, moment
+from spendcap.rules.balances import BALANCE
 from spendcap.rules.windows import LIFETIME
 
 
@@ -25,10 +26,20 @@ def alert(row: Alert) -> Record:
         "window_start": moment(row.window_start) if resets else None,
         "resets_at": moment(row.window_end) if resets else None,
         "created_at": moment(row.created_at),
+        **(_of_balance(row) if row.period == BALANCE else {}),
     }
 
 
+def _of_balance(row: Alert) -> Record:
+    """Its row has the balance for `spent`. As in a refusal, what a balance has spent is debt."""
+    return {"balance": amount(row.spent, row.meter), "spent": amount(max(-row.spent, 0), row.meter)}
+
+
 def summary(row: Alert) -> str:
+    if row.period == BALANCE:
+        mark = amount(row.cap, row.meter)
+        event = "begun to refuse claims" if row.kind == "refusal" else f"fallen under {mark}"
+        return f"{row.tenant.slug if row.tenant else ''}: the balance of {row.meter} has {event}"
     if row.kind == "bill":
         billed, booked = (f"${Decimal(amount(n, row.meter)):,.2f}" for n in (row.spent, row.cap))
         day = row.window_start.astimezone(UTC).date()

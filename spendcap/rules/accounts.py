@@ -42,7 +42,7 @@ class Account:
         self.tenant, self._books = tenant, books
 
     def catch_up(self, now: datetime) -> None:
-        """Before anything else. Of what happens at one moment, expiry is first."""
+        """Before anything else. What expires as a month ends lapses in that month."""
         now = max(now, self.balance.as_of)
         if now < self.balance.due_at:
             return

@@ -31,6 +31,7 @@ from spendcap.rules.cap_files import Stated, look_alikes, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
 from spendcap.rules.sheets import Errors
+from spendcap.setup import allowances
 
 M = TypeVar("M", bound=Model)
 
@@ -117,6 +118,7 @@ class _Draft:
         )
         writes = Writes().add(Cap, [_row(new) for _, _, new in self._caps])
         Database().write(writes.add(AuditEvent, [_row(event, at=now) for event in events]))
+        allowances.follow_tenants(self._tenants)
         stale_counters.delete_for_tenants(self._tenants)
         stale_counters.delete_for_caps([(old, new) for _, old, new in self._caps])
 

@@ -25,11 +25,12 @@ from spendcap.rules.prices import PriceList
 from spendcap.rules.reading import Reader
 from spendcap.rules.shown import show
 from spendcap.rules.windows import Calendar, Period
+from spendcap.testing import _fake_billing
 from spendcap.testing._fake_tenant import FakeTenant
 
 
 class FakeServer:
-    """Serves tenants, caps, claims, spends, budgets and usage to the clients that it makes.
+    """Serves tenants, caps, claims, budgets, usage, tariffs and credits to its own clients.
 
     `meters` adds meters, each with its decimals. While `down` is true, it cannot be reached.
     It has no roles, plans, platform caps or jobs.
@@ -76,8 +77,7 @@ class FakeServer:
     def _tick(self) -> datetime:
         now = datetime.now(UTC) + self._ahead
         for tenant in self._tenants.values():
-            tenant.now = now
-            tenant.expire_overdue(len(tenant.claims))
+            tenant.catch_up(now)
         return now
 
     def _answer(self, request: httpx2.Request, now: datetime) -> Json:
@@ -115,12 +115,19 @@ class FakeServer:
                 found = [one for one in newest if one.request_id == query["request_id"]]
                 return {"results": [show(one, self._decimals) for one in found], "next": None}
             case ["GET", "tenants", slug, "budget"]:
-                return {"caps": self._budget(self._tenant(slug), query, now)}
+                tenant = self._tenant(slug)
+                balances = _fake_billing.balances(tenant)
+                return {"caps": self._budget(tenant, query, now), "balances": balances}
             case ["GET", "tenants", slug, "usage"]:
                 tenant = self._tenant(slug)
                 return self._usage({slug: tenant}, tenant.calendar, query)
             case ["GET", "usage"]:
                 return self._usage(self._tenants, Calendar(), query)
+            case [method, "tenants", slug, "tariff" | "credits" | "balances" as kind, *rest]:
+                key, route = request.headers.get("Idempotency-Key"), [method, kind, *rest]
+                answer = _fake_billing.answer(self._tenant(slug), route, body, query, key)
+                if answer is not None:
+                    return answer
         raise NotFoundError(f"the fake server does not serve {request.method} {request.url.path}")
 
     def _tenant(self, slug: str) -> FakeTenant:

@@ -1,0 +1,48 @@
+from datetime import datetime
+
+from spendcap import services
+from spendcap.models import Tenant
+from spendcap.reports.balances import month_figures
+from spendcap.rules.months import read_month
+
+
+def buy(amount, expires_at=None, tenant="acme", **more):
+    expires_at = datetime.fromisoformat(expires_at) if isinstance(expires_at, str) else expires_at
+    fields = {"meter": "credits", "reason": "paid", "expires_at": expires_at, **more}
+    return services.add_credit(tenant, amount=amount, **fields)[0]
+
+
+def hold(credits, tenant="acme", **body):
+    return services.claim(tenant, amounts={"credits": credits}, **body)
+
+
+def use(credits, tenant="acme", **body):
+    return services.spend(tenant, amounts={"credits": credits}, **body)
+
+
+def take_back(credits, **body):
+    services.adjust("acme", amounts={"credits": -credits}, reason="refund", **body)
+
+
+def balance(tenant="acme"):
+    return services.balances(tenant)["credits"].balance
+
+
+def left(tenant="acme"):
+    """What each credit has, oldest first."""
+    return [credit.remaining for credit in reversed(services.credits(tenant))]
+
+
+def month(name, tenant="acme"):
+    """Opening, added, used, lapsed and closing, or None."""
+    row = Tenant.objects.get(slug=tenant)
+    for each in month_figures([row], read_month(name))[row.pk]:
+        return each.opening, each.added, each.used, each.lapsed, each.closing
+    return None
+
+
+def on_plan(plan, amount=None, lasts=1):
+    services.put_plan(plan)
+    if amount:
+        services.put_allowance(plan, "credits", amount=amount, lasts=lasts)
+    services.put_tenant("acme", plan=plan)
