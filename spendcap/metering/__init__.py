@@ -17,8 +17,9 @@ def as_object(value: Any) -> Json:
 
 def as_objects(value: Any) -> list[Json]:
     """The objects in a list. Some APIs take one object in place of a list of one."""
-    values = value if isinstance(value, list) else [value]
-    return [each for each in values if isinstance(each, dict)]
+    if isinstance(value, list):
+        return [each for each in value if isinstance(each, dict)]
+    return [value] if isinstance(value, dict) else []
 
 
 def as_text(value: Any) -> str:

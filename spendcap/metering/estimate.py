@@ -21,20 +21,22 @@ _OUTPUT = re.compile(
 
 def text_tokens(value: Any) -> int:
     """The most tokens that a JSON value can come to."""
-    total, waiting = 0, [value]
-    while waiting:
-        value = waiting.pop()
-        total += FRAMING_TOKENS
-        if isinstance(value, str):
-            total += len(value) if value.isascii() else len(value.encode(errors="replace"))
-        elif isinstance(value, list):
-            waiting += value
-        elif isinstance(value, dict):
-            waiting += value
-            waiting += value.values()
+    total, values = 0, [value]
+    texts: list[str] = []
+    for each in values:  # which grows on the way
+        kind = type(each)
+        if kind is str:
+            texts.append(each)
+        elif kind is dict:
+            total += FRAMING_TOKENS
+            texts += each
+            values += each.values()
+        elif kind is list:
+            total += FRAMING_TOKENS
+            values += each
         else:
-            total += len(str(value)) - FRAMING_TOKENS
-    return total
+            total += len(str(each))
+    return total + len(texts) * FRAMING_TOKENS + len("".join(texts).encode(errors="replace"))
 
 
 def output_tokens(reply: bytes | bytearray) -> int:

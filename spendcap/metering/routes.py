@@ -1,6 +1,7 @@
 """Which requests are free, and which format the others are in. Any host may have any route."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -55,6 +56,7 @@ class Route(NamedTuple):
     model: str | None  # if the path names it
 
 
+@lru_cache(maxsize=256)
 def route_of(method: str, path: str) -> Route | None:
     """None for a request that is free, or that cannot be metered."""
     if method == "POST" and not _COUNTING.search(path):
