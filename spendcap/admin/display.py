@@ -10,22 +10,14 @@ from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 
-from spendcap.dashboard.figures import PERIOD_WORDS, dollars_first, natural
+from spendcap.dashboard.figures import PERIOD_WORDS, dollars_first, in_full, natural, unit_of
 from spendcap.models import Tenant
-from spendcap.reports import records
 from spendcap.rules.amounts import BUILT_IN_METERS, USD, Labels, Units
 from spendcap.rules.caps import Cap
 
 Column = Callable[[Any], Any]
 
-
-def amount(units: int, meter: str) -> str:
-    """Exact, with no unit but the dollar sign: $1,250.50, $0.000042, 12,000."""
-    whole, _, fraction = str(records.amount(abs(units), meter)).partition(".")
-    sign = "-" if units < 0 else ""
-    if meter == USD:
-        return f"{sign}${int(whole):,}.{fraction.ljust(2, '0')}"
-    return f"{sign}{int(whole):,}.{fraction}".removesuffix(".")
+amount = in_full
 
 
 def figure(units: int, meter: str) -> str:
@@ -35,7 +27,9 @@ def figure(units: int, meter: str) -> str:
 
 def quantity(units: int, meter: str) -> str:
     unit = meter.removesuffix("s") if units == 1 and meter in BUILT_IN_METERS else meter
-    return amount(units, meter) if meter == USD else f"{amount(units, meter)} {unit}"
+    return (
+        amount(units, meter) if meter == USD or unit_of(meter) else f"{amount(units, meter)} {unit}"
+    )
 
 
 def quantities(units: Units | None) -> str:

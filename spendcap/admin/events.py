@@ -55,8 +55,9 @@ class AuditPlanFilter(TypedFilter):
     example = "slug"
 
     def narrow(self, rows: QuerySet[AuditEvent], text: str) -> QuerySet[AuditEvent]:
-        its_caps = Q(kind="cap", subject__endswith=f" of plan {text}")
-        return rows.filter(Q(kind="plan", subject=text) | its_caps)
+        its_caps = Q(kind__in=["cap", "allowance"], subject__endswith=f" of plan {text}")
+        its_tariff = Q(kind="tariff", subject=f"plan {text}")
+        return rows.filter(Q(kind="plan", subject=text) | its_caps | its_tariff)
 
 
 class AuditPlatformCapFilter(TypedFilter):
@@ -94,6 +95,10 @@ class KindFilter(ChoiceFilter):
             "group",
             "erasure",
             "bill",
+            "tariff",
+            "allowance",
+            "credit",
+            "balance",
         ]
 
 

@@ -13,6 +13,7 @@ from django.utils.functional import lazy
 
 from spendcap.admin import display
 from spendcap.admin.forms import sentence
+from spendcap.dashboard.figures import is_dollars
 from spendcap.errors import InvalidError
 from spendcap.ledger.prices import with_model
 from spendcap.models.meters import all_meters
@@ -38,7 +39,10 @@ def read_amount(text: str, meter: str | None, *, signed: bool = False) -> Decima
     """`meter` is None where it is not known, having an error of its own."""
     with _as_validation_error():
         return human_input.read_number(
-            text, field="amount", signed=signed, money=meter in (USD, None)
+            text,
+            field="amount",
+            signed=signed,
+            money=meter in (USD, None) or is_dollars(meter or ""),
         )
 
 

@@ -61,6 +61,10 @@ class PlanAdmin(ServiceAdmin):
     def links(self, request: HttpRequest, obj: Plan) -> dict[str, str]:
         return {
             "Tenants": self.url(request, "tenant", plan__id__exact=obj.pk, status="all"),
+            "Tariff": self.url(request, "tariff", plan__id__exact=obj.pk)
+            if hasattr(obj, "tariff")
+            else self.url(request, "tariff", "add", plan=obj.pk),
+            "Allowances": self.url(request, "allowance", plan__id__exact=obj.pk),
             "History": self.url(request, "auditevent", plan=obj.slug),
         }
 

@@ -10,7 +10,7 @@ from django.http import HttpRequest
 
 from spendcap import services
 from spendcap.admin import display
-from spendcap.admin.base import AddOnlyAdmin, ServiceAdmin
+from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import DollarsField, read_amount, text_input, write_amount
 from spendcap.admin.forms import ServiceForm
 from spendcap.dashboard.access import actor
@@ -21,16 +21,26 @@ from spendcap.rules.amounts import BUILT_IN_METERS, USD, Units
 from spendcap.rules.human_input import write_number
 
 
+class MeterForm(ServiceForm):
+    def shown(self, row: Meter) -> dict[str, Any]:
+        return {"unit": row.unit}
+
+
 @admin.register(Meter)
-class MeterAdmin(AddOnlyAdmin):
+class MeterAdmin(ServiceAdmin):
     about = f"Built in: {', '.join(BUILT_IN_METERS)}. A meter that you add stays for good."
-    form = ServiceForm
-    fields = ["name", "decimals"]
-    list_display = ["name", "decimals"]
+    form = MeterForm
+    fields = list_display = ["name", "decimals", "unit"]
+    fixed_fields = ["name", "decimals"]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
 
     def write(self, request: HttpRequest, form: ServiceForm, formsets: Any) -> Meter:
-        meter, created = services.put_meter(actor=actor(request), **form.cleaned_data)
-        if not created:
+        stored = {} if form.is_new else records.meter(form.instance)
+        typed = stored | form.cleaned_data | {"unit": form.cleaned_data["unit"] or None}
+        meter, created = services.put_meter(actor=actor(request), **typed)
+        if form.is_new and not created:
             raise InvalidError("there is already a meter with this name", field="name")
         return meter
 

@@ -23,6 +23,7 @@ from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.base import choices
 from spendcap.reports import records
+from spendcap.reports.standing import is_capped
 from spendcap.rules.caps import in_force
 from spendcap.rules.windows import time_zones
 from spendcap.setup.edits import all_or_nothing, edit_tenant
@@ -182,7 +183,8 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
         return {} if obj else {"slug": ["name"]}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
-        return super().get_queryset(request).prefetch_related("caps", "plan__caps")
+        tenants = super().get_queryset(request).annotate(capped=is_capped())
+        return tenants.prefetch_related("caps", "plan__caps")
 
     def get_list_display(self, request: HttpRequest) -> Any:
         hidden = "" if may_see_caps(request) else "caps_in_force"
@@ -192,8 +194,7 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
     def caps_in_force(self, tenant: Tenant) -> str:
         caps = [*tenant.caps.all(), *(tenant.plan.caps.all() if tenant.plan else ())]
         rules = in_force(cap.as_rule() for cap in caps)
-        capped = any(rule.mode == "enforce" for rule in rules)
-        badge = "" if capped else display.badge("uncapped", "warning")
+        badge = "" if vars(tenant)["capped"] else display.badge("uncapped", "warning")
         return format_html("{}{}", badge, display.caps(rules))
 
     @admin.display
@@ -211,6 +212,11 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
             "Dashboard": dashboard,
             "New key": self.url(request, "apikey", "add", tenant=obj.pk),
             "Adjust": self.url(request, "adjustment", "add", tenant=obj.pk),
+            "Tariff": self.url(request, "tariff", tenant=obj.slug)
+            if hasattr(obj, "tariff")
+            else self.url(request, "tariff", "add", tenant=obj.pk),
+            "Add a credit": self.url(request, "credit", "add", tenant=obj.pk),
+            "Balances": self.url(request, "balance", tenant=obj.slug),
             "Claims": self.url(request, "claim", tenant=obj.slug),
             "Entries": self.url(request, "entry", tenant=obj.slug),
             "Refusals": self.url(request, "refusal", tenant=obj.slug),

@@ -14,6 +14,7 @@ from spendcap.dashboard.ranking import FILTERS, SORTS, Ranking
 from spendcap.models import ApiKey, Cap, Claim, Entry, Tenant
 from spendcap.models.functions import database_now, without_jit
 from spendcap.models.rollups import ALL_TENANTS
+from spendcap.reports.balances import balances_of
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.rollups import Rollups, Spend
 from spendcap.rules.windows import Calendar
@@ -43,6 +44,8 @@ def overview(request: HttpRequest) -> HttpResponse:
         tenant.pk: _row(tenant, [fullest for [fullest] in caps])
         for tenant, caps in gauges_of([*listed.rows, *watched], scope.now, scope.sight).items()
     }
+    for pk, found_balances in balances_of(row["tenant"] for row in rows.values()).items():
+        rows[pk]["balances"] = [each for each in found_balances if scope.sight.sees(each.meter)]
     so_far = sum(edge <= scope.now for edge in edges) or None
     for tenant_id in rows.keys() & listed.rows:
         rows[tenant_id] |= {

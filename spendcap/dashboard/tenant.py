@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 
-from spendcap.dashboard import breakdown, charts
+from spendcap.dashboard import balances, breakdown, charts
 from spendcap.dashboard.access import admin_url, find_tenant, may, page, show, sight_of
 from spendcap.dashboard.choices import Scope, edges, slice_of
 from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of
@@ -42,6 +42,7 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
         "chart": charts.bars(times, sums, scope.meter, scope.interval, scope.zone),
         "models": breakdown.by_model(tenant, scope, rollups),
         "labels": breakdown.preview(request, tenant, scope),
+        **balances.of_tenant(request, tenant, scope.sight, scope.now, rollups),
         **_records(tenant, scope),
         "may": {
             action: may(request, action)

@@ -1,6 +1,18 @@
 from django.urls import include, path
 
-from spendcap.dashboard import actions, bills, breakdown, jobs, lists, overview, sign_in, tenant
+from spendcap.dashboard import (
+    actions,
+    balances,
+    bills,
+    breakdown,
+    jobs,
+    lists,
+    margins,
+    overview,
+    sign_in,
+    statements,
+    tenant,
+)
 
 _of_tenant = [
     path("", tenant.tenant_page, name="tenant"),
@@ -8,6 +20,10 @@ _of_tenant = [
     *(path(f"{name}/", lists.records, {"name": name}, name=name) for name in lists.LISTS),
     path("entries.csv", lists.download, {"name": "entries"}, name="entries-csv"),
     path("usage.csv", lists.download, {"name": "usage"}, name="usage-csv"),
+    path("credits/", balances.credit_list, name="credits"),
+    path("statements/", statements.month_list, name="statements"),
+    path("statements/<str:month>.csv", statements.download, name="statement-csv"),
+    path("statements/<str:month>/", statements.one, name="statement"),
     path("jobs/", jobs.job_list, name="tenant-jobs"),
     path("jobs/<uuid:job_id>/", jobs.job_page, name="job"),
     path("caps/<str:name>/", actions.edit_cap, name="edit-cap"),
@@ -23,6 +39,7 @@ urlpatterns = [
     path("login/", sign_in.sign_in, name="login"),
     path("logout/", sign_in.sign_out, name="logout"),
     path("jobs/", jobs.job_list, name="jobs"),
+    path("margins/", margins.margins, name="margins"),
     path("bills/", bills.bills_page, name="bills"),
     path("bills/reconciliation.csv", bills.download, name="bills-csv"),
     path("bills/estimates/", bills.estimates, name="bill-estimates"),

@@ -25,7 +25,7 @@ def budget(
     tenant: str, *, at: datetime | None = None, labels: Labels | None = None
 ) -> list[BudgetLine]:
     """A line for each cap, the platform's too. `labels` picks whose counter a `per` cap shows."""
-    lines = budget_lines(_find(tenant), at=_moment(at, "at"), labels=_labels(labels))
+    lines = budget_lines(find_tenant(tenant), at=_moment(at, "at"), labels=_labels(labels))
     return [
         read(BudgetLine, line.describe(partial(to_number, decimals=decimals(line.cap.meter))))
         for line in lines
@@ -46,7 +46,7 @@ def usage(
     """What was spent, by meter, `interval` and `group_by`. With no tenant, by all of them."""
     if meter is not None and meter not in all_meters():
         raise InvalidError(f"unknown meter {meter!r}", field="meter")
-    row = None if tenant is None else _find(tenant)
+    row = None if tenant is None else find_tenant(tenant)
     entries = sums.find_entries(
         row,
         since=_moment(since, "since"),
@@ -73,7 +73,7 @@ def usage(
     ]
 
 
-def _find(slug: str) -> Tenant:
+def find_tenant(slug: str) -> Tenant:
     row = Tenant.objects.filter(slug=check(Name, slug, field="tenant")).first()
     if row is None:
         raise NotFoundError(f"there is no tenant {slug!r}")

@@ -69,11 +69,13 @@ def credits(tenant: models.Tenant, **only: Any) -> Iterator[models.Credit]:
                 yield row
 
 
-def accounts_of(tenants: Iterable[models.Tenant]) -> dict[int, list[Account]]:
+def accounts_of(
+    tenants: Iterable[models.Tenant], *, with_credits: bool = False
+) -> dict[int, list[Account]]:
     by_id, now = {tenant.pk: tenant for tenant in tenants}, database_now()
     by_slug: dict[str, list[Account]] = {tenant.slug: [] for tenant in by_id.values()}
     for ids in _in_parts(by_id):
-        for account, _ in _accounts([by_id[pk] for pk in ids], now):
+        for account, _ in _accounts([by_id[pk] for pk in ids], now, with_credits=with_credits):
             by_slug[account.tenant].append(account)
     return {pk: by_slug[tenant.slug] for pk, tenant in by_id.items()}
 

@@ -46,11 +46,12 @@ def share(line: Line) -> float:
 
 
 def is_capped() -> Q:
-    """For tenants: some cap of their own or their plan's is enforced."""
+    """For tenants: some cap of their own or their plan's is enforced, or they have a balance."""
     enforced = models.Cap.objects.filter(mode="enforce")
     replaced = replaced_by_own(OuterRef(OuterRef("pk")))
     own = Exists(enforced.filter(tenant=OuterRef("pk")))
-    return Q(own) | Q(Exists(enforced.filter(~replaced, plan=OuterRef("plan"))))
+    prepaid = Exists(models.Balance.objects.filter(tenant=OuterRef("pk")).exclude(opened_at=None))
+    return Q(own) | Q(prepaid) | Q(Exists(enforced.filter(~replaced, plan=OuterRef("plan"))))
 
 
 class Standing:

@@ -9,7 +9,7 @@ from django.utils.html import format_html, format_html_join
 from spendcap.dashboard import figures
 from spendcap.dashboard.address import view_of
 from spendcap.dashboard.outcomes import outcome
-from spendcap.models import Entry
+from spendcap.models import Entry, Refusal
 from spendcap.reports.sight import Sight
 from spendcap.rules.amounts import USD, Units
 from spendcap.rules.claims import TOKENS
@@ -49,6 +49,11 @@ def difference(units: int) -> str:
     cents = round(units, -7)
     text = "+" * (cents > 0) + figures.natural(cents, USD)
     return format_html('<span title="{}">{}</span>', figures.exact(units, USD), text)
+
+
+@register.filter
+def left(refusal: Refusal) -> int:
+    return max((refusal.cap or 0) - (refusal.spent or 0) - (refusal.held or 0), 0)
 
 
 @register.filter

@@ -102,7 +102,8 @@ def test_a_meter_is_added_for_good_and_can_be_capped(ada, acme):
     assert "already" in page.save(name="bytes").errors["name"]
     assert "9" in page.save(name="credits", decimals="10").errors["decimals"]
     assert page.save(name="credits", decimals="3").saved
-    assert ada.edit(Meter.objects.get()).save().status == 403
+    assert not ada.edit(Meter.objects.get()).names & {"name", "decimals"}
+    assert ada.edit(Meter.objects.get(), "delete").status == 403
     assert ada.edit(acme).save(row(meter="credits", amount="1234,5")).saved
     assert "1,234.5 credits a month" in ada.open("tenant/").text
 

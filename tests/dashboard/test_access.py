@@ -17,7 +17,7 @@ MARKUP = '"><img src=x onerror=alert(1)>'
 
 def tenant_paths(slug, job, *, changes):
     """From the URL table, so that a new page is tested too."""
-    known = {"name": "limit", "job_id": job.id}
+    known = {"name": "limit", "job_id": job.id, "month": "2026-03", "top_up_id": 1}
     for route in urls._of_tenant:
         if changes or route.callback.__module__ != "spendcap.dashboard.actions":
             named = {name: known[name] for name in route.pattern.converters}

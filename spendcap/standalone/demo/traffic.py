@@ -82,10 +82,10 @@ def _history(customer: Customer, dice: Random, now: datetime) -> Iterator[dict[s
         for _ in range(round(customer.calls_a_day * busy)):
             at = day.replace(hour=0, minute=0) + timedelta(hours=dice.triangular(0, 23.9, 14))
             if at < now:
-                yield {"op": "spend", "force": True, "at": at, **_call(dice)}
+                yield {"op": "spend", "force": True, "at": at, **a_call(dice)}
 
 
-def _call(dice: Random) -> dict[str, Any]:
+def a_call(dice: Random) -> dict[str, Any]:
     """One run of an agent, which sends its context many times over."""
     tokens = int(dice.lognormvariate(12.4, 0.6))
     return {
@@ -124,7 +124,7 @@ def today() -> None:
     services.batch("acme", [{"op": "claim", "amounts": {"usd": 80}, "labels": labels}] * 3)
     dice = Random(2)
     for slug, count in (("juniper", 41), ("tundra", 6), ("harbour", 8), ("meridian", 2)):
-        services.batch(slug, [{"op": "spend", **_call(dice)} for _ in range(count)])
+        services.batch(slug, [{"op": "spend", **a_call(dice)} for _ in range(count)])
 
 
 def _cap(name: str, dollars: int, period: Any = "month", **fields: Any) -> None:

@@ -1,0 +1,149 @@
+"""The operator's page: what each tenant was charged, what it cost, and what is left."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpRequest, HttpResponse
+
+from spendcap.dashboard.access import admin_url, is_staff, page, show, sight_of
+from spendcap.dashboard.choices import Scope, one_of, page_of
+from spendcap.dashboard.figures import is_dollars
+from spendcap.errors import InvalidError, PermissionDeniedError
+from spendcap.models import Meter, Tariff, Tenant
+from spendcap.models.functions import database_now, without_jit
+from spendcap.models.meters import decimals
+from spendcap.reports.rollups import Rollups
+from spendcap.rules.amounts import USD, Units
+from spendcap.rules.human_input import read_number
+from spendcap.rules.windows import Calendar
+
+PAGE_SIZE = 50
+FILTERS = {"": "All", "losing": "Losing money"}
+
+
+@dataclass(frozen=True)
+class Margin:
+    """`revenue` is `charged` in `usd` units, or None if the worth of a meter in it is not known."""
+
+    tenant_id: int
+    charged: Units
+    revenue: int | None
+    cost: int
+    estimated: int = 0  # the part of `cost` that is a guess
+
+    @property
+    def margin(self) -> int | None:
+        return None if self.revenue is None else self.revenue - self.cost
+
+    @property
+    def loses(self) -> bool:
+        return (self.margin or 0) < 0
+
+    @property
+    def percent(self) -> str:
+        """Of the revenue."""
+        if self.revenue is None or self.revenue <= 0:
+            return ""
+        return f"{1 - self.cost / self.revenue:,.0%}".replace("-", "\N{MINUS SIGN}")
+
+
+@dataclass(frozen=True)
+class Worth:
+    """Dollars for one of a meter. spendcap knows no exchange rate, so the viewer types it."""
+
+    meter: Meter
+    typed: str = ""
+    dollars: Fraction | None = None
+    problem: str = ""
+
+    @property
+    def parameter(self) -> str:
+        return f"worth.{self.meter.name}"
+
+
+_ORDERS: dict[str, Callable[[Margin], int | None]] = {
+    "margin": lambda row: row.margin,
+    "revenue": lambda row: row.revenue,
+    "cost": lambda row: row.cost,
+}
+
+
+@page
+@without_jit()
+def margins(request: HttpRequest) -> HttpResponse:
+    if not is_staff(request):
+        raise PermissionDeniedError("this page is for staff")
+    scope = Scope(request, sight_of(request), Calendar(), database_now())
+    chosen = one_of(request, "filter", FILTERS, "")
+    sort = one_of(request, "sort", [sign + key for key in _ORDERS for sign in ("", "-")], "margin")
+    meters = Meter.objects.filter(name__in=Tariff.objects.values("meter"))
+    worths = {meter.name: _worth(request, meter) for meter in meters}
+    rows, uncharged = _margins(scope, worths)
+
+    found = [row for row in rows if row.loses or not chosen]
+    sign, order = -1 if sort.startswith("-") else 1, _ORDERS[sort.removeprefix("-")]
+    found.sort(key=lambda row: inf if (value := order(row)) is None else sign * value)
+    listed = page_of(request, found, PAGE_SIZE)
+    tenants = Tenant.objects.select_related("plan").in_bulk(row.tenant_id for row in listed.rows)
+    context = {
+        "scope": scope,
+        "sight": scope.sight,
+        "has_tariffs": bool(worths),
+        "add_url": admin_url("spendcap_tariff_add"),
+        "worths": [each for each in worths.values() if not is_dollars(each.meter.name)],
+        **_totals(rows),
+        "uncharged": uncharged,
+        "rows": [(tenants[row.tenant_id], row) for row in listed.rows if row.tenant_id in tenants],
+        "page": listed,
+        "filters": FILTERS,
+        "filter": chosen,
+        "sort": sort,
+    }
+    return show(request, "margins", context)
+
+
+def _worth(request: HttpRequest, meter: Meter) -> Worth:
+    if is_dollars(meter.name):
+        return Worth(meter, dollars=Fraction(1))
+    typed = request.GET.get(Worth(meter).parameter, "").strip()
+    try:
+        return Worth(meter, typed, Fraction(read_number(typed, field="worth")) if typed else None)
+    except InvalidError as error:
+        return Worth(meter, typed, problem=error.reason)
+
+
+def _margins(scope: Scope, worths: Mapping[str, Worth]) -> tuple[list[Margin], int]:
+    """Of the tenants with a tariff or a charge, and what all the others cost together."""
+    rollups = Rollups()
+    costs = rollups.totals(None, USD, scope.window)
+    charges = {meter: rollups.totals(None, meter, scope.window) for meter in worths}
+    with_tariff = Tenant.objects.filter(Q(tariff__isnull=False) | Q(plan__tariff__isnull=False))
+    ids = {pk for pk, gone in with_tariff.values_list("pk", "archived") if not gone or pk in costs}
+    rows = []
+    for pk in sorted(ids.union(*charges.values())):
+        charged = {meter: each[pk].amount for meter, each in charges.items() if pk in each}
+        rows.append(Margin(pk, charged, _revenue(charged, worths), *costs.pop(pk, (0, 0))))
+    return rows, sum(spend.amount for spend in costs.values())
+
+
+def _revenue(charged: Units, worths: Mapping[str, Worth]) -> int | None:
+    dollars = Fraction()
+    for meter, units in charged.items():
+        if (worth := worths[meter].dollars) is None:
+            return None
+        dollars += worth * units / 10 ** decimals(meter)
+    return int(dollars * 10 ** decimals(USD))
+
+
+def _totals(rows: list[Margin]) -> dict[str, Any]:
+    known = [row for row in rows if row.revenue is not None]
+    revenue, cost = sum(row.revenue or 0 for row in known), sum(row.cost for row in known)
+    return {
+        "total": Margin(0, {}, revenue, cost),
+        "losing": sum(row.loses for row in rows),
+        "unknown": {"count": len(rows) - len(known), "cost": sum(row.cost for row in rows) - cost},
+    }
