@@ -12,7 +12,7 @@ from spendcap.db.locks import lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.ledger.building import building
-from spendcap.ledger.figures import _find as find_tenant
+from spendcap.ledger.figures import find_tenant
 from spendcap.ledger.locked import load_one, write
 from spendcap.models.meters import decimals
 from spendcap.reports import balances as standing
