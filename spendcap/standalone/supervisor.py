@@ -37,6 +37,8 @@ def supervise(commands: Mapping[str, Sequence[str]]) -> None:
                 logger.error("%s ended with status %s; restarting", name, child.returncode)
                 children[name] = _start(commands[name])
     _stop(children.values())
+    for number in numbers:  # Python's exit drops our handler, and a late signal would kill us
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _told_to_stop(within: float) -> bool:

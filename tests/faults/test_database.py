@@ -59,6 +59,15 @@ def test_postgresql_is_killed_and_restarted(site, postgres):
 
 
 @pytest.mark.postgres
+def test_postgresql_is_frozen_and_thaws(site, postgres):
+    with Traffic(site, site.admin_key, [site.web.url]).running() as traffic, postgres.frozen():
+        wait_for(lambda: traffic.unanswered["unavailable"] >= 8, "each caller's 503")
+        answer = traffic.call("POST", "/batch", {"operations": [{"op": "spend"}]})
+        assert (answer.status_code, answer.headers["Retry-After"]) == (503, "1")
+    assert not traffic.unanswered["no reply"]
+
+
+@pytest.mark.postgres
 def test_idle_connections_outlive_a_restart_with_no_failed_request(site, postgres):
     postgres.kill()
     postgres.start()

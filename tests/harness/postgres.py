@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -80,6 +80,20 @@ class Postgres:
                     process.kill()
             self.process.wait()
             wait_for(lambda: not any(map(is_alive, backends)), "the backends to end")
+
+    @contextmanager
+    def frozen(self):
+        """Its connections stay open and new ones are accepted, but nothing is answered."""
+        server = psutil.Process(self.process.pid)
+        server.suspend()
+        backends = server.children()
+        try:
+            for backend in backends:
+                backend.suspend()  # one that has just ended is still there, for want of a parent
+            yield
+        finally:
+            for process in [*backends, server]:
+                process.resume()
 
     def _answers(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()

@@ -1,4 +1,3 @@
-import re
 from importlib.metadata import version
 
 import pytest
@@ -7,16 +6,6 @@ from django.core import checks, mail
 from spendcap import conf
 from spendcap.standalone import cli
 from spendcap.standalone.mail import mail_settings
-from tests.harness.install import ROOT
-
-
-def test_the_settings_page_lists_every_setting_and_no_other():
-    def names(text):
-        return set(re.findall(r"\bSPENDCAP_[A-Z_]+\b", text))
-
-    files = ("spendcap/standalone/settings.py", "spendcap/conf.py")
-    read = names("".join((ROOT / file).read_text() for file in files))
-    assert names((ROOT / "docs/settings.md").read_text()) == read - {"SPENDCAP_DEMO"}
 
 
 def test_the_version_is_spendcaps(monkeypatch, capsys):

@@ -10,7 +10,6 @@ from http.client import HTTPResponse, IncompleteRead
 from select import select
 
 import httpx2
-import psutil
 import psycopg
 import pytest
 
@@ -46,7 +45,7 @@ class Site:
         self.connections = ExitStack()
 
     def key(self):
-        return self.admin.post("/keys", json={"role": "read"}).json()["secret"]
+        return self.admin.post("/keys", json={"role": "read"}).json()["key"]
 
     def connect(self):
         connection = self.connections.enter_context(socket.socket())
@@ -200,14 +199,9 @@ def test_a_frozen_postgresql_gives_503_and_keeps_no_thread(tmp_path):
         with site.connections:
             report = site.ask("GET /api/v1/usage?group_by=endless", key=key)
             wait_for(site.running, "the report to start")
-            server = psutil.Process(postgres.process.pid)
-            server.suspend()
-            frozen = [server, *server.children()]
-            for process in frozen:
-                process.suspend()
-            asked = [report, site.ask("GET /healthz"), site.ask("PUT /api/v1/tenants/x", key=key)]
-            assert [site.answer(each).status for each in asked] == [503] * 3
-            wait_for(lambda: not site.running(), "the report's thread to be free", 30)
-            for process in frozen:
-                process.resume()
+            with postgres.frozen():
+                change = site.ask("PUT /api/v1/tenants/x", key=key)
+                asked = [report, change, site.ask("GET /healthz")]
+                assert [site.answer(each).status for each in asked] == [503] * 3
+                wait_for(lambda: not site.running(), "the report's thread to be free", 30)
             site.others_are_served()
