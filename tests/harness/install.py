@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 from uuid import uuid4
@@ -79,6 +79,29 @@ class Install:
         if only in (None, "web"):
             self.servers[-1].wait_until_up()
         return self.servers[-1]
+
+    @contextmanager
+    def under_granian(self, interface, application, root=""):
+        """An HTTP client for an application that is served without `spendcap serve`."""
+        port = free_port()
+        command = [sys.executable, "-m", "granian", f"--port={port}", f"--interface={interface}"]
+
+        def healthy():
+            assert server.poll() is None
+            with suppress(httpx2.TransportError):
+                return http.get("/healthz").is_success
+
+        url, options = f"http://127.0.0.1:{port}{root}", {"cwd": self.folder, "env": self.env}
+        with (
+            subprocess.Popen([*command, application], start_new_session=True, **options) as server,
+            httpx2.Client(base_url=url, timeout=60, trust_env=False) as http,
+        ):
+            try:
+                wait_for(healthy, application)
+                yield http
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGKILL)
 
     def close(self):
         for server in self.servers:

@@ -72,3 +72,17 @@ def test_a_user_is_served_until_her_cap_refuses(shop):
         assert "has 0.4 of 1 usd left" in pages[2].text
         assert "$0.60" in browser.get("/spend/tenants/ann/").text
         assert "ann" in browser.get("/admin/spendcap/tenant/").raise_for_status().text
+
+
+def test_on_asgi_one_line_mounts_the_front(shop):
+    shop.run("manage.py", "migrate")
+    shop.run("manage.py", "importcaps", "caps.csv")
+    key = shop.run("manage.py", "createkey", "--role=admin").stdout.strip()
+    with shop.under_granian("asgi", "shop.asgi:application", "/spend") as http:
+        http.headers["Authorization"] = f"Bearer {key}"
+        body = {"amounts": {"usd": "0.6"}}
+        answers = [http.post("/api/v1/tenants/ann/spends", json=body) for _ in range(2)]
+        assert [answer.status_code for answer in answers] == [201, 402]
+        assert "spendcap_group_size_count 2.0" in http.get("/metrics").text, "the front took them"
+        assert ",0.6," in http.get("/api/v1/tenants/ann/entries.csv").text
+        assert http.get(http.base_url.join("/admin/login/")).status_code == 200
