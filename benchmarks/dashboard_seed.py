@@ -44,7 +44,7 @@ def calls(ids: list[int], count: int, now: datetime) -> Iterator[tuple[int, date
 
 def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
     from spendcap import models
-    from spendcap.db.database import Database
+    from spendcap.db.database import Database, Writes
     from spendcap.db.locks import transaction
     from spendcap.rules.claims import Booked, Claim
 
@@ -61,9 +61,8 @@ def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
             refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, **texts}
             refusals[number] = {**whose, **refusal, "minute": moment, "last_at": moment}
     with transaction():
-        database.write(
-            {models.Claim: claims, models.Entry: entries, models.Refusal: [*refusals.values()]}
-        )
+        writes = Writes().add(models.Claim, claims).add(models.Entry, entries)
+        database.write(writes.add(models.Refusal, [*refusals.values()]))
 
 
 def build_counters() -> None:

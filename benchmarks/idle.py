@@ -1,24 +1,48 @@
 """What an idle `spendcap serve` costs, and how long it takes to stop.
 
-    python -m benchmarks.idle [--seconds 60]
-
-It runs on SQLite, or on a new database of the server in DATABASE_URL, and on REDIS_URL if that
-is set. Only spendcap's own processes are counted. It exits with 1 if a target is missed.
+Only spendcap's own processes are counted, on the default settings and so with the file broker.
 """
 
 import os
 import signal
-import sys
 import time
-from argparse import ArgumentParser
-from tempfile import TemporaryDirectory
 
 import psutil
 
+from benchmarks import callers
+from benchmarks.bench import Bench, Site
 from tests.harness.install import Install, Server, wait_for
 
 MOST_PERCENT = 2
 MOST_STOP_SECONDS = 2
+MOST_WEB_MEGABYTES = 350
+
+
+def idle(bench: Bench, site: Site) -> None:
+    print("\n| `spendcap serve` | figure | target |\n|---|--:|---|")
+    bench.load(site, callers.priced_cycles, site.tenants, 64)
+    workers = site.server.web_processes()
+    megabytes = sum(each.memory_info().rss for each in [workers[0].parent(), *workers]) / 1e6
+    _show("all web processes after load, resident MB", megabytes, MOST_WEB_MEGABYTES)
+    for name, url in (("SQLite", ""), ("PostgreSQL", bench.postgres.create_database("idle"))):
+        with Install(bench.folder / f"idle-{name}", DATABASE_URL=url, REDIS_URL="") as install:
+            del install.env["SPENDCAP_WEB_WORKERS"]  # back to the default
+            server = install.serve()
+            supervisor = settle(server, install.key())
+            before, seconds = cpu_seconds(supervisor), bench.options.soak
+            time.sleep(seconds)
+            percent = 100 * (cpu_seconds(supervisor) - before) / seconds
+            _show(f"idle on {name}, % of a core", percent, MOST_PERCENT)
+            began = time.monotonic()
+            os.killpg(supervisor.pid, signal.SIGTERM)
+            server.process.wait()
+            _show("seconds to stop", time.monotonic() - began, MOST_STOP_SECONDS)
+
+
+def _show(what: str, figure: float, most: float) -> None:
+    print(
+        f"| {what} | {figure:.1f} | under {most}{': **missed**' * (figure >= most)} |", flush=True
+    )
 
 
 def cpu_seconds(part: psutil.Process) -> float:
@@ -42,31 +66,3 @@ def settle(server: Server, key: str) -> psutil.Process:
 
     wait_for(quiet, "the parts to load")
     return supervisor
-
-
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=60)
-    seconds = parser.parse_args().seconds
-    with TemporaryDirectory() as folder, Install(folder) as install:
-        del install.env["SPENDCAP_WEB_WORKERS"]  # back to the default
-        server = install.serve()
-        supervisor = settle(server, install.key())
-        before = {part: cpu_seconds(part) for part in [*supervisor.children(), supervisor]}
-        time.sleep(seconds)
-        for part, start in before.items():
-            family = [part, *part.children(recursive=True)]
-            percent = 100 * (cpu_seconds(part) - start) / seconds
-            megabytes = sum(each.memory_info().rss for each in family) / 1e6
-            name = "all" if part == supervisor else " ".join(part.cmdline()[2:4]).split(".", 2)[2]
-            print(f"{name:<16}{percent:5.2f}% of a core {megabytes:5.0f} MB resident")
-        began = time.monotonic()
-        os.killpg(supervisor.pid, signal.SIGTERM)
-        server.process.wait()
-        stop = time.monotonic() - began
-        print(f"stopped in {stop:.2f} s")
-    sys.exit(percent >= MOST_PERCENT or stop >= MOST_STOP_SECONDS)
-
-
-if __name__ == "__main__":
-    main()
