@@ -24,12 +24,13 @@ recipes: .venv/dev.stamp
 	.venv/recipes/bin/python -m pytest -c tests/recipes/pytest.ini tests/recipes $(ARGS)
 
 # The tests, on the oldest version of each dependency that pyproject.toml allows.
+# The anyio that goes with those has a pytest plugin which warns, and which no test uses.
 lowest: .venv/dev.stamp
 	$(UV) venv --quiet --clear --seed --python .venv .venv/lowest
 	$(UV) pip compile --quiet --resolution lowest-direct pyproject.toml >.venv/lowest/pins.txt
 	$(UV) pip install --quiet --python .venv/lowest --override .venv/lowest/pins.txt \
 		--requirements requirements/dev.txt --editable .
-	.venv/lowest/bin/python $(PYTEST) $(ARGS)
+	.venv/lowest/bin/python $(PYTEST) -p no:anyio $(ARGS)
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -8,10 +8,12 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import openai
 import pytest
 
 from spendcap import NotAuthenticatedError, PermissionDeniedError
 from spendcap.client import Client
+from spendcap.client._scope import current_block
 from tests.client.conftest import booked, cap, estimated, line, on_the_real_server
 from tests.client.providers import HELLO
 from tests.harness.install import ROOT
@@ -149,6 +151,21 @@ def test_the_metering_pages_examples_run(acme, slug, provider, judge, monkeypatc
 
 
 @pytest.mark.skipif(not shutil.which("node") and "CI" not in os.environ, reason="needs Node")
+def test_the_instrument_pages_examples_run(server, acme, slug, provider, capsys):
+    cap(acme, attempts=1)
+    with openai.OpenAI(base_url=f"{provider.url}/v1", api_key="k") as gpt:
+        names = {"url": server.url, "key": server.admin_key, "gpt": gpt, "messages": HELLO}
+        names["work"] = lambda: print(current_block().tenant)
+        page = "\n".join(examples("instrument.md", slug))
+        try:
+            exec(page.replace("client.instrument()", "metering = client.instrument()"), names)
+        finally:
+            names["metering"].undo()
+            names["client"].close()
+    said = ["Refused: budget_exceeded", f"42 {booked(acme)['usd']}", slug]
+    assert capsys.readouterr().out.splitlines() == said
+
+
 def test_the_javascript_example_claims_settles_and_is_refused(server, acme, slug):
     def node():
         env = os.environ | {"SPENDCAP_URL": server.url, "SPENDCAP_KEY": server.admin_key}
