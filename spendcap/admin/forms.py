@@ -10,6 +10,9 @@ from django.http import QueryDict
 
 from spendcap.errors import IdempotencyConflictError, InvalidError, SpendcapError
 
+# Fields that hold several named parts, so that an error must say which one it is about.
+_MAPPINGS = ("match", "labels", "overrides", "details", "tiers")
+
 
 class RefusedError(Exception):
     """A save failed. `resend` replaces hidden values, so that saving once more can succeed."""
@@ -51,7 +54,7 @@ def blame(form: "ServiceForm") -> Iterator[None]:
     except InvalidError as error:
         name, _, part = (error.field or "").partition(".")
         name = form.service_names.get(name, name)
-        about = f"{part}: " if part and name in ("match", "labels", "overrides") else ""
+        about = f"{part}: " if part and name in _MAPPINGS else ""
         message = about + error.reason if name in form.fields else error.detail
         raise RefusedError(form, {name: sentence(message)}) from None
     except SpendcapError as error:
