@@ -16,7 +16,8 @@ from spendcap.errors import InvalidError, PermissionDeniedError
 from spendcap.models import Meter, Tariff, Tenant
 from spendcap.models.functions import database_now, without_jit
 from spendcap.models.meters import decimals
-from spendcap.reports.rollups import Rollups
+from spendcap.models.rollups import ALL_TENANTS
+from spendcap.reports.rollups import Rollups, Spend
 from spendcap.rules.amounts import USD, Units
 from spendcap.rules.human_input import read_number
 from spendcap.rules.windows import Calendar
@@ -119,8 +120,12 @@ def _worth(request: HttpRequest, meter: Meter) -> Worth:
 def _margins(scope: Scope, worths: Mapping[str, Worth]) -> tuple[list[Margin], int]:
     """Of the tenants with a tariff or a charge, and what all the others cost together."""
     rollups = Rollups()
-    costs = rollups.totals(None, USD, scope.window)
-    charges = {meter: rollups.totals(None, meter, scope.window) for meter in worths}
+
+    def by_tenant(meter: str) -> dict[int, Spend]:
+        totals = rollups.totals(None, meter, scope.window)
+        return {pk: spend for pk, spend in totals.items() if pk != ALL_TENANTS}
+
+    costs, charges = by_tenant(USD), {meter: by_tenant(meter) for meter in worths}
     with_tariff = Tenant.objects.filter(Q(tariff__isnull=False) | Q(plan__tariff__isnull=False))
     ids = {pk for pk, gone in with_tariff.values_list("pk", "archived") if not gone or pk in costs}
     rows = []
