@@ -63,7 +63,7 @@ def find_unbuilt(
         _candidates(path, tenant_ids, now, only or Q()) for path in ("tenant", "plan__tenants")
     )
     with without_jit():
-        rows = list(own.union(of_plans, all=True))
+        rows = list(own.union(of_plans, all=True).order_by())  # Django 6.1 would sort it as caps
     found = []
     for tenant_id, zone, day, cap_id, period, amount, last_entry, holds in rows:
         window = window_of(zone, day, period)

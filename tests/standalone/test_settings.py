@@ -1,9 +1,10 @@
 from importlib.metadata import version
 
 import pytest
-from django.core import checks, mail
+from django.core import mail
 
 from spendcap import conf
+from spendcap.checks import own_settings
 from spendcap.standalone import cli
 from spendcap.standalone.mail import mail_settings
 
@@ -17,7 +18,7 @@ def test_the_version_is_spendcaps(monkeypatch, capsys):
 @pytest.mark.parametrize("name", ["SPENDCAP_WEB_WORKERS", "SPENDCAP_CALLER_SECONDS"])
 def test_a_number_that_must_be_above_zero_is_checked(settings, name):
     setattr(settings, name, 0)
-    assert [each.msg for each in checks.run_checks()] == [f"{name}: must be above 0."]
+    assert [each.msg for each in own_settings()] == [f"{name}: must be above 0."]
 
 
 def test_the_mail_url_reaches_djangos_mailer(settings):

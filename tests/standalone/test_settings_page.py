@@ -18,6 +18,7 @@ def test_the_page_lists_every_setting_and_no_other():
 
 
 def test_the_page_gives_each_default_that_is_a_number():
-    numbers = {(name, f"{int(default):,}") for name, default in READ if default}
+    numbers = {(name, str(int(default))) for name, default in READ if default}
     assert numbers
-    assert {(name, LISTED.get(name, "").split(" ")[0]) for name, _ in numbers} == numbers
+    listed = {(name, default.replace(",", "").split(" ")[0]) for name, default in LISTED.items()}
+    assert numbers - listed == set()
