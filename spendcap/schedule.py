@@ -15,6 +15,7 @@ BEAT_SCHEDULE = {
     **_every(30, "spendcap.catch_up_balances"),
     **_every(600, "spendcap.sweep"),
     **_every(2, "spendcap.dispatch_alerts"),
+    **_every(5, "spendcap.resume_erasures"),
     **_every(15, "spendcap.advance_totals"),
     **_every(2, "spendcap.resume_jobs"),
     **_every(30, "spendcap.watch_bills"),

@@ -6,6 +6,7 @@ Each write commits before it returns, so it cannot be made inside an atomic bloc
 from spendcap.alerts.destinations import delete_destination, put_destination
 from spendcap.bills.reconciliation import reconciliation
 from spendcap.bills.storing import delete_bill, import_bill
+from spendcap.erasure.service import erase
 from spendcap.jobs.submission import cancel_job, submit_job
 from spendcap.ledger.corrections import adjust, top_up
 from spendcap.ledger.credits import (
@@ -51,6 +52,7 @@ __all__ = [
     "delete_tariff",
     "delete_upstream",
     "end_top_up",
+    "erase",
     "extend",
     "import_bill",
     "put_allowance",

@@ -7,6 +7,7 @@ from kombu.exceptions import OperationalError
 
 from spendcap.alerts import deliveries, sending
 from spendcap.bills import fetching
+from spendcap.erasure import service as erasures
 from spendcap.jobs import line, runners, submission
 from spendcap.ledger import rollups, totals, upkeep
 
@@ -50,6 +51,11 @@ def build_windows() -> None:
 @shared_task(name="spendcap.catch_up_balances", ignore_result=True)
 def catch_up_balances() -> None:
     upkeep.catch_up_balances(seconds=4)
+
+
+@shared_task(name="spendcap.resume_erasures", ignore_result=True)
+def resume_erasures() -> None:
+    erasures.resume(seconds=3)  # in turns, so that it never delays an expiry for long
 
 
 @shared_task(name="spendcap.advance_totals", ignore_result=True)

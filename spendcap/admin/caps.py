@@ -34,6 +34,8 @@ from spendcap.rules.windows import PERIODS
 from spendcap.setup.renames import rename_cap
 
 _ADJECTIVES = {"minute": "minute", "day": "daily", "lifetime": "lifetime"}
+_OPTIONS = dict.fromkeys(["match", "per", "alert_at", "overrides"], "")
+_OPTIONS |= {"mode": "enforce", "unlabelled": "share"}
 
 
 def as_typed(cap: Cap) -> dict[str, Any]:
@@ -184,6 +186,16 @@ class CapRowForm(CapForm):
             instance = Cap(name="deleted", meter=USD, amount=0, period="lifetime")
             instance._state.adding = False
         super().__init__(*args, instance=instance, **kwargs)
+        if not self.is_new:
+            self._leave_defaults_unsaid()
+
+    def _leave_defaults_unsaid(self) -> None:
+        """Django takes 1,000 fields, so a row does not send back that an option was unset."""
+        for name, default in _OPTIONS.items():
+            if not self.is_bound:
+                self.fields[name].show_hidden_initial = self.initial[name] != default
+            elif self.fields["amount"].show_hidden_initial > self.fields[name].show_hidden_initial:
+                self.initial[name] = default
 
 
 class CapFormSet(forms.BaseInlineFormSet):  # type: ignore[type-arg]

@@ -11,6 +11,7 @@ ADMITS: dict[Role, tuple[Role, ...]] = {
     "call": ("call", "read", "spend", "admin"),
     "read": ("read", "spend", "admin"),
     "spend": ("spend", "admin"),
+    "provision": ("provision", "admin"),
     "admin": ("admin",),
 }
 

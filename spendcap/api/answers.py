@@ -210,6 +210,7 @@ class Key(TypedDict):
     expires_at: datetime | None
     revoked_at: datetime | None
     last_used_at: datetime | None
+    plans: NotRequired[list[str] | None]
     labels: NotRequired[Labels]
     may_label: NotRequired[list[str]]
     upstreams: NotRequired[list[str] | None]

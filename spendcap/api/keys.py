@@ -10,21 +10,28 @@ from spendcap.api.paging import Page, PageQuery, page
 from spendcap.models import ApiKey
 from spendcap.reports import records
 from spendcap.rules.bodies import KeyBody
+from spendcap.setup import provision
 
 
 class Keys(Endpoint):
     @route(
-        "admin",
+        "provision",
         {201: answers.Key},
         body=KeyBody,
         example={"name": "example", "role": "read"},
         idempotent=True,
     )
     def post(self, request: Request) -> HttpResponse:
-        """Create a key. `key` is shown this once."""
-        row, secret = services.create_key(
-            idempotency_key=self.idempotency_key, actor=self.caller.actor, **self.body()
-        )
+        """Create a key. `key` is shown this once.
+
+        A provision key makes only read and call keys, for the tenants that it created.
+        """
+        if self.caller.role == "admin":
+            row, secret = services.create_key(
+                idempotency_key=self.idempotency_key, actor=self.caller.actor, **self.body()
+            )
+        else:
+            row, secret = provision.create_key(self.caller, self.body(), self.idempotency_key)
         shown = {"key": secret} if secret else {}
         return wire.answer(records.key(row) | shown, 201, replayed=not secret)
 

@@ -11,6 +11,7 @@ from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import PlanBody, TenantBody
 from spendcap.rules.fields import Slug
+from spendcap.setup import provision
 from spendcap.setup.plans import find_plan
 
 
@@ -40,14 +41,20 @@ class OneTenant(Endpoint):
         return wire.answer(records.tenant(self.tenant()))
 
     @route(
-        "admin",
+        "provision",
         {200: answers.Tenant, 201: answers.Tenant},
         body=TenantBody,
         example={"name": "API examples"},
     )
     def put(self, request: Request, tenant: str) -> HttpResponse:
-        """Create or change a tenant. Fields left out keep their value."""
-        row, created = services.put_tenant(tenant, actor=self.caller.actor, **self.body())
+        """Create or change a tenant. Fields left out keep their value.
+
+        A provision key only creates. For a tenant that it made before, it gets 200 and no change.
+        """
+        if self.caller.role == "admin":
+            row, created = services.put_tenant(tenant, actor=self.caller.actor, **self.body())
+        else:
+            row, created = provision.create_tenant(self.caller, tenant, self.body())
         return saved(records.tenant(row), created)
 
     @route("admin", {200: answers.Tenant}, body=TenantBody, example={"name": "API examples"})

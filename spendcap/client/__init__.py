@@ -3,6 +3,7 @@
 from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
 from spendcap.client._bills import BilledDay, Reconciled
 from spendcap.client._calls.billing import Balance, Credit
+from spendcap.client._calls.people import Erasure, RefusalRecord, TopUp
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
 from spendcap.client._instrument import Instrumentation
@@ -24,12 +25,15 @@ __all__ = [
     "ClaimRecord",
     "Client",
     "Credit",
+    "Erasure",
     "Instrumentation",
     "Job",
     "MeteringTransport",
     "Reconciled",
+    "RefusalRecord",
     "Tenant",
     "TenantSpendCap",
+    "TopUp",
     "Usage",
     "labels",
     "refusal",

@@ -8,6 +8,7 @@ from spendcap.client._attempt import DEFAULT_OUTPUT_TOKENS, Metering
 from spendcap.client._calls.billing import BillingCalls
 from spendcap.client._calls.claims import ClaimCalls
 from spendcap.client._calls.jobs import JobCalls
+from spendcap.client._calls.people import PeopleCalls
 from spendcap.client._calls.reports import ReportCalls
 from spendcap.client._calls.setup import SetupCalls
 from spendcap.client._claim import Claim
@@ -29,6 +30,7 @@ class TenantBase(
     BillingCalls,
     ClaimCalls,
     JobCalls,
+    PeopleCalls,
     ReportCalls,
     SetupCalls,
 ):

@@ -120,7 +120,11 @@ def delete_old_results() -> None:
         with lock_job(old) as job:  # so that no judge job is submitted on its pages meanwhile
             if not job.judged_by.filter(UNFINISHED).exists():
                 job.results_deleted = True
-    for job in Job.objects.filter(results_deleted=True, input__isnull=False):
+    delete_marked_results(Job.objects.all())
+
+
+def delete_marked_results(jobs: QuerySet[Job]) -> None:
+    for job in jobs.filter(results_deleted=True, input__isnull=False):
         _delete_results(job)
 
 

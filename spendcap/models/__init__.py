@@ -11,6 +11,7 @@ from spendcap.models.billing import (
 from spendcap.models.bills import Bill, BillFetch
 from spendcap.models.caps import Cap, Counter, Tally, TopUp
 from spendcap.models.deliveries import Delivery, Destination
+from spendcap.models.erasures import Erasure
 from spendcap.models.events import Alert, AuditEvent, Refusal
 from spendcap.models.jobs import Job, JobInput, JobNote, JobResult
 from spendcap.models.keys import ApiKey
@@ -39,6 +40,7 @@ __all__ = [
     "Delivery",
     "Destination",
     "Entry",
+    "Erasure",
     "Job",
     "JobInput",
     "JobNote",

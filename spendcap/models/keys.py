@@ -18,6 +18,7 @@ class ApiKey(Idempotent):
     role = models.CharField(max_length=9, choices=choices(ROLES))
     tenant = models.ForeignKey(Tenant, models.CASCADE, null=True, blank=True, related_name="keys")
     permit = models.JSONField(null=True, editable=False)  # a `call` key's: rules/permits.py
+    plans = models.JSONField(null=True, editable=False)  # a `provision` key's; empty is all
     digest = models.CharField(max_length=64, unique=True, editable=False)
     prefix = models.CharField(max_length=12, editable=False, help_text="How the key begins.")
     created_at = models.DateTimeField(default=timezone.now, editable=False)
@@ -31,9 +32,23 @@ class ApiKey(Idempotent):
             once_per_key("apikey"),
             rule("apikey_role", Q(role__in=ROLES)),
             rule("apikey_admin_is_unbound", ~Q(role="admin") | Q(tenant=None)),
+            rule("apikey_provision_is_unbound", ~Q(role="provision") | Q(tenant=None)),
             rule("apikey_call_is_bound", ~Q(role="call") | ~Q(tenant=None)),
             rule("apikey_call_has_a_permit", ~Q(role="call") | Q(permit__isnull=False)),
         ]
 
     def __str__(self) -> str:
         return self.name or f"{self.prefix}…"
+
+
+class Provisioned(models.Model):
+    """Which `provision` key created a tenant."""
+
+    tenant = models.OneToOneField(Tenant, models.CASCADE, primary_key=True, related_name="+")
+    key = models.ForeignKey(ApiKey, models.CASCADE, related_name="+")
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return f"{self.tenant} by {self.key}"

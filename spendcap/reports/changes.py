@@ -34,8 +34,10 @@ class Change(NamedTuple):
             return ", ".join(f"{n} {_show(before[n])} -> {_show(self.after[n])}" for n in differing)
         # That a new tenant has no plan is worth saying, as is an amount of 0.
         shown = (n for n, value in self.after.items() if value or n in ("plan", "amount"))
-        own_name = "name" if self.cap else "slug"
-        return ", ".join(f"{name} {_show(self.after[name])}" for name in shown if name != own_name)
+        unsaid = ["name" if self.cap else "slug"]
+        if self.after.get("unlabelled") == "share":
+            unsaid.append("unlabelled")
+        return ", ".join(f"{n} {_show(self.after[n])}" for n in shown if n not in unsaid)
 
 
 def summary(changes: list[Change]) -> dict[str, int]:

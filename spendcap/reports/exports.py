@@ -8,11 +8,12 @@ from itertools import chain, islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from django.db.models import FilteredRelation, Q, QuerySet
+from django.db.models import FilteredRelation, OuterRef, Q, QuerySet, Subquery
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
 
 from spendcap.models import Entry, Tenant
+from spendcap.models.caps import Override
 from spendcap.models.meters import all_meters
 from spendcap.reports import workings
 from spendcap.reports.records import amount, moment
@@ -31,11 +32,14 @@ _ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimat
 def caps_csv(tenants: QuerySet[Tenant], sight: Sight = EVERYTHING) -> Iterator[str]:
     """A row for each of the tenants' own caps, and one for a tenant that has none."""
     seen = FilteredRelation("caps", condition=Q(caps__meter__in=[*sight.amounts(all_meters())]))
+    own = Override.objects.filter(cap=OuterRef("cap__id"))
     rows = (
         tenants.alias(cap=seen)
+        .annotate(overridden=Subquery(own.values("cap")[:1]))
         .order_by("slug", "cap__name")
         .values_list(
             *("slug", "name", "time_zone", "month_starts_on", "plan__slug", "frozen", "archived"),
+            *("cap__unlabelled", "overridden"),
             *(f"cap__{column}" for column in CAP_COLUMNS),
         )
     )
@@ -105,7 +109,14 @@ def _cap_row(
     slug: str, name: str, zone: str, day: int, plan: str, frozen: bool, archived: bool, *cap: Any
 ) -> list[object]:
     tenant = [to_cell(name), zone, day, plan or NO_PLAN, _yes(frozen), _yes(archived)]
-    return [slug, *(_cap_cells(*cap) if cap[0] else cap), *tenant]
+    unlabelled, overridden, *cells = cap
+    shares = [overridden and _overrides_cell(overridden, cells[1]), unlabelled]
+    return [slug, *(_cap_cells(*cells) if cells[0] else cells), *tenant, *shares]
+
+
+def _overrides_cell(cap_id: int, meter: str) -> str:
+    rows = Override.objects.filter(cap=cap_id).values_list("value", "amount")
+    return labels_to_cell({value: write_number(amount(units, meter)) for value, units in rows})
 
 
 def _cap_cells(

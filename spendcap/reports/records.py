@@ -86,6 +86,7 @@ def key(row: models.ApiKey) -> Record:
         "revoked_at": moment(row.revoked_at),
         "last_used_at": moment(row.last_used_at),
         **(row.permit or {}),
+        **({"plans": row.plans or None} if row.role == "provision" else {}),
     }
 
 

@@ -74,7 +74,7 @@ def apply(ledger: Ledger, operation: Operation) -> Done | SpendcapError:
 
 
 def _replay(claim: Claim, request: Open) -> Done:
-    if claim.request_digest != request.request_digest:
+    if claim.request_digest not in (request.request_digest, ""):  # an erasure blanks it
         raise IdempotencyConflictError("this idempotency key was used with a different request")
     return Done(claim, replayed=True)
 

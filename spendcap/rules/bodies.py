@@ -29,7 +29,7 @@ from spendcap.rules.fields import (
 )
 from spendcap.rules.windows import Period
 
-Role = Literal["read", "spend", "admin", "call"]
+Role = Literal["read", "spend", "admin", "call", "provision"]
 
 
 @strict
@@ -171,6 +171,8 @@ class KeyBody(TypedDict, total=False):
     """For a `call` key: the upstreams that it may use. All by default."""
     models: Annotated[list[LabelValue], Field(min_length=1, max_length=500)] | None
     """For a `call` key: the models that it may ask for. All by default."""
+    plans: Annotated[list[Slug], Field(max_length=100)] | None
+    """For a `provision` key: the plans that it may put new tenants on. All by default."""
 
 
 @strict

@@ -9,6 +9,7 @@ from typing import Any
 from unicodedata import normalize
 
 from spendcap.errors import InvalidError, TooLargeError
+from spendcap.rules import overrides
 from spendcap.rules.amounts import USD, decimals_of, to_units
 from spendcap.rules.bodies import CapBody, TenantBody
 from spendcap.rules.cells import NO_PLAN, from_cell
@@ -22,7 +23,10 @@ MAX_ROWS = 50_000
 REQUIRED = ("name", "meter", "amount", "period")
 CAP_COLUMNS = (*REQUIRED, "mode", "match", "per", "alert_at")
 TENANT_COLUMNS = ("tenant_name", "time_zone", "month_starts_on", "plan", "frozen", "archived")
-ALL_COLUMNS = ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS)
+SHARE_COLUMNS = ("overrides", "unlabelled")  # last, so that a program finds the others in place
+_IN_EVERY_EXPORT = ("tenant", *CAP_COLUMNS, *TENANT_COLUMNS)
+ALL_COLUMNS = (*_IN_EVERY_EXPORT, *SHARE_COLUMNS)
+_OF_CAPS = (*CAP_COLUMNS, *SHARE_COLUMNS)
 _NOTES = ("note", "notes", "comment", "comments", "remark", "remarks", "description")
 _HEADINGS = {
     **{column: column for column in ALL_COLUMNS},
@@ -77,7 +81,7 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
     """Each tenant by its slug, or an InvalidError with a line for each mistake."""
     columns, rows, delimiter = read_sheet(data, _HEADINGS, ["tenant"])
     missing = [column for column in REQUIRED if column not in columns]
-    if missing and not set(CAP_COLUMNS).isdisjoint(columns):
+    if missing and not set(_OF_CAPS).isdisjoint(columns):
         raise InvalidError(f"the header lacks the column {' and '.join(missing)}", field="file")
     if not rows:
         raise InvalidError("has no rows below its header", field="file")
@@ -93,7 +97,7 @@ def read_cap_file(data: bytes, meters: Mapping[str, int], plans: list[str]) -> d
                 if _is_a_total(row):
                     raise a_total() from None
                 raise
-    if tuple(columns) != ALL_COLUMNS:  # in an export, names that look alike are meant
+    if tuple(columns) not in (ALL_COLUMNS, _IN_EVERY_EXPORT):  # there, look-alikes are meant
         look_alikes(errors, "tenant", tenants)
         for tenant in tenants.values():
             look_alikes(errors, "name", tenant.caps)
@@ -114,7 +118,7 @@ def _take(
     row.check_width()
     slug = check(Slug, _required(cells, "tenant"), field="tenant")
     fields = _tenant_fields(cells, plans)
-    has_cap = any(cells.get(column) for column in CAP_COLUMNS)
+    has_cap = any(cells.get(column) for column in _OF_CAPS)
     if not (fields or has_cap):  # such as a footer, which must not become a tenant
         raise InvalidError(f"the row says nothing about {slug!r}", field="tenant")
     name = check(CapName, _required(cells, "name"), field="name") if has_cap else ""
@@ -171,11 +175,15 @@ def _cap_fields(cells: Mapping[str, str], meters: Mapping[str, int], point: str)
         "match": partial(read_labels, field="match"),
         "per": lambda text: text or None,
         "alert_at": partial(read_percentages, field="alert_at"),
+        "overrides": partial(overrides.read_typed, money=meter == USD),
+        "unlabelled": lambda text: text.lower() or "share",
     }
     fields |= {column: read(cells[column]) for column, read in readers.items() if column in cells}
     check(CapBody, fields)
     if "per" in fields:
         fields["per"] = fields["per"] or ""
+    if "overrides" in fields:
+        fields["overrides"] = overrides.read_overrides("", fields["overrides"], places, dict)
     return fields
 
 

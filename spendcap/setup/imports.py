@@ -7,6 +7,7 @@ the file is read before any lock is taken, and the changes are written in bulk.
 from collections import defaultdict
 from collections.abc import Mapping
 from copy import copy
+from functools import partial
 from typing import Any, TypeVar
 
 from django.db import IntegrityError
@@ -18,11 +19,12 @@ from spendcap.db.database import Database, Row, Writes
 from spendcap.db.locks import lock_tenants
 from spendcap.db.outages import reaching_database
 from spendcap.db.sql import written_fields
-from spendcap.errors import TooLargeError, UnavailableError
-from spendcap.ledger import stale_counters
+from spendcap.errors import InvalidError, TooLargeError, UnavailableError
+from spendcap.ledger import stale_counters, top_up_ends
 from spendcap.ledger.building import building
 from spendcap.ledger.prices import price_list
 from spendcap.models import AuditEvent, Cap, Plan, Tenant
+from spendcap.models.caps import Override
 from spendcap.models.meters import all_meters
 from spendcap.reports import records
 from spendcap.reports.changes import Change
@@ -30,13 +32,15 @@ from spendcap.rules.bodies import TenantBody
 from spendcap.rules.cap_files import Stated, look_alikes, read_cap_file
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
+from spendcap.rules.overrides import check_needs_per, read_overrides
 from spendcap.rules.sheets import Errors
-from spendcap.setup import allowances
+from spendcap.setup import allowances, overrides
 
 M = TypeVar("M", bound=Model)
 
 # A tenant's claims wait while all changes are written, and give up after 3 seconds.
 MAX_CHANGES = 6000
+MAX_OVERRIDES = 20_000  # of the caps that change
 
 
 @reaching_database()
@@ -55,6 +59,8 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
     if len(changes) > MAX_CHANGES and not existing.isdisjoint(changing):
         reason = f"would make {len(changes)} changes, and the most is {MAX_CHANGES}; split it"
         raise TooLargeError(f"file: {reason}")
+    if sum(len(change.after.get("overrides", ())) for change in changes) > MAX_OVERRIDES:
+        raise TooLargeError(f"file: changes caps with over {MAX_OVERRIDES} overrides; split it")
     if dry_run or not changes:
         return changes
     try:
@@ -62,7 +68,8 @@ def import_caps(data: bytes, *, dry_run: bool = False, actor: str = audit.PROGRA
             draft = _Draft(changing)  # again, since the first was read without the locks
             if not existing.issuperset(draft.found):  # a newer tenant may have escaped the locks
                 raise _created_meanwhile()
-            draft.write(actor)
+            with top_up_ends.following_caps(actor, tenant__slug__in=list(changing)):
+                draft.write(actor)
     except IntegrityError as error:
         raise _created_meanwhile() from error
     return draft.changes
@@ -75,6 +82,11 @@ def _name_models(stated: dict[str, Stated]) -> None:
         for cap in tenant.caps.values():
             if "match" in cap.fields:
                 cap.fields["match"] = with_model(cap.fields["match"], field="match", names=names)
+            if cap.fields.get("per") == "model" and "overrides" in cap.fields:
+                as_stored = partial(with_model, names=names)
+                cap.fields["overrides"] = read_overrides(
+                    "model", cap.fields["overrides"], 0, as_stored
+                )
 
 
 def _created_meanwhile() -> UnavailableError:
@@ -95,7 +107,9 @@ class _Draft:
         tenants = Tenant.objects.filter(slug__in=list(stated))
         self.found = {tenant.slug: tenant for tenant in tenants.select_related("plan")}
         caps: dict[int | None, dict[str, Cap]] = defaultdict(dict)
+        own = overrides.by_cap(Override.objects.filter(cap__tenant__in=tenants))
         for cap in Cap.objects.filter(tenant__in=tenants).order_by():
+            cap.overrides = own[cap.pk]
             caps[cap.tenant_id][cap.name] = cap
         for slug, says in stated.items():
             tenant = self._draft_tenant(slug, self.found.get(slug), says)
@@ -119,6 +133,7 @@ class _Draft:
         writes = Writes().add(Cap, [_row(new) for _, _, new in self._caps])
         Database().write(writes.add(AuditEvent, [_row(event, at=now) for event in events]))
         allowances.follow_tenants(self._tenants)
+        overrides.store([(old, new) for _, old, new in self._caps])
         stale_counters.delete_for_tenants(self._tenants)
         stale_counters.delete_for_caps([(old, new) for _, old, new in self._caps])
 
@@ -150,9 +165,19 @@ class _Draft:
                     self._errors.add(says.row, "name", reason)
             elif (new := _with(old, says.fields)) is old:
                 continue
+            with self._errors.in_row(says.row):
+                _check_shares(old, new, says)
             self._caps.append((tenant, old, new))
             before = records.cap(old) if old else None
             self.changes.append(Change(says.row, tenant.slug, name, before, records.cap(new)))
+
+
+def _check_shares(old: Cap | None, new: Cap, says: Stated) -> None:
+    kept = old and old.overrides and "overrides" not in says.fields
+    if old and kept and (old.meter, old.per) != (new.meter, new.per):
+        reason = "the cap has some, and this row changes its meter or `per`; add this column"
+        raise InvalidError(reason, field="overrides")
+    check_needs_per(new.per, new.overrides, new.unlabelled)
 
 
 def _with(row: M, fields: Mapping[str, Any]) -> M:

@@ -14,7 +14,7 @@ from spendcap.db.database import Database, as_json
 from spendcap.db.locks import transaction
 from spendcap.db.sql import one_of
 from spendcap.errors import InvalidError, NotAuthenticatedError, NotFoundError
-from spendcap.models import ApiKey, Tenant
+from spendcap.models import ApiKey, Plan, Tenant
 from spendcap.reports import records
 from spendcap.reports.sight import KEY_HIDES_COST
 from spendcap.rules.bodies import KeyBody, Role
@@ -103,14 +103,21 @@ def create_key(
     fields = check(KeyBody, body)
     stamp = idempotency.stamp(idempotency_key, fields)
     slug = fields.pop("tenant", None)
-    if slug and fields["role"] == "admin":
-        raise InvalidError("an admin key cannot be bound to a tenant", field="tenant")
+    if slug and fields["role"] in ("admin", "provision"):
+        kind = "an admin" if fields["role"] == "admin" else "a provision"
+        raise InvalidError(f"{kind} key cannot be bound to a tenant", field="tenant")
+    if fields.get("plans") and fields["role"] != "provision":
+        raise InvalidError("only a key with the role provision has this", field="plans")
     fields["permit"] = _take_permit(fields, slug)
     secret = f"sc_{token_urlsafe(32)}"
     with transaction():
         tenant = Tenant.objects.filter(slug=slug).first()
         if slug and tenant is None:
             raise InvalidError(f"there is no tenant {slug!r}", field="tenant")
+        if earlier := idempotency.replay(ApiKey.objects.filter(tenant=tenant), stamp):
+            return earlier, None
+        if unknown := [each for each in fields.get("plans") or () if not _is_plan(each)]:
+            raise InvalidError(f"there is no plan {unknown[0]!r}", field="plans")
         # No lock guards an unbound key, so the constraint decides between simultaneous retries.
         new = ApiKey(tenant=tenant, digest=_digest(secret), prefix=secret[:9], **fields, **stamp)
         ApiKey.objects.bulk_create([new], ignore_conflicts=True)
@@ -122,6 +129,10 @@ def create_key(
         key = ApiKey.objects.get(digest=new.digest)
         audit.record(actor, "key", str(key), None, records.key(key), tenant=slug or "")
     return key, secret
+
+
+def _is_plan(slug: str) -> bool:
+    return Plan.objects.filter(slug=slug).exists()
 
 
 def _take_permit(fields: dict[str, Any], tenant: str | None) -> Any:

@@ -27,15 +27,20 @@ def put_tenant(
     fields = check(TenantBody, body)
     with lock_shared_caps(exclusive=False):
         if fields.get("plan"):
-            fields["plan"] = _plan(fields["plan"])
-        # So that no tenant starts unlimited by accident.
-        defaults = {"plan": Plan.objects.filter(default=True).first(), **fields}
-        tenant, created = Tenant.objects.get_or_create(slug=slug, defaults=defaults)
-        if created:
-            allowances.follow_tenants([(None, tenant)])
-            audit.record(actor, "tenant", slug, None, records.tenant(tenant), tenant=slug)
-            return tenant, True
-        return _change(slug, fields, actor), False
+            fields["plan"] = plan_named(fields["plan"])
+        tenant, created = create_if_missing(slug, fields, actor)
+        return tenant if created else _change(slug, fields, actor), created
+
+
+def create_if_missing(slug: str, fields: dict[str, Any], actor: str) -> tuple[Tenant, bool]:
+    """Hold the shared lock. A tenant that exists is left as it is."""
+    # So that no tenant starts unlimited by accident.
+    defaults = {"plan": Plan.objects.filter(default=True).first(), **fields}
+    tenant, created = Tenant.objects.get_or_create(slug=slug, defaults=defaults)
+    if created:
+        allowances.follow_tenants([(None, tenant)])
+        audit.record(actor, "tenant", slug, None, records.tenant(tenant), tenant=slug)
+    return tenant, created
 
 
 def _change(slug: str, fields: dict[str, Any], actor: str) -> Tenant:
@@ -53,7 +58,7 @@ def _change(slug: str, fields: dict[str, Any], actor: str) -> Tenant:
     return tenant
 
 
-def _plan(slug: str) -> Plan:
+def plan_named(slug: str) -> Plan:
     plan = Plan.objects.filter(slug=slug).first()
     if plan is None:
         raise InvalidError(f"there is no plan {slug!r}", field="plan")

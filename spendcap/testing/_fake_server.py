@@ -25,7 +25,7 @@ from spendcap.rules.prices import PriceList
 from spendcap.rules.reading import Reader
 from spendcap.rules.shown import show
 from spendcap.rules.windows import Calendar, Period
-from spendcap.testing import _fake_billing
+from spendcap.testing import _fake_billing, _fake_top_ups
 from spendcap.testing._fake_tenant import FakeTenant
 
 
@@ -93,7 +93,15 @@ class FakeServer:
             case ["DELETE", "tenants", slug, "caps", name]:
                 if self._tenant(slug).named_caps.pop(name, None) is None:
                     raise NotFoundError(f"there is no cap {name!r}")
+                self._tenant(slug).end_top_ups(name)
                 return {}
+            case ["POST", "tenants", slug, "caps", name, "top-ups"]:
+                key = request.headers.get("Idempotency-Key")
+                return _fake_top_ups.add(self._tenant(slug), name, body, key)
+            case ["GET", "tenants", slug, "caps", name, "top-ups"]:
+                return _fake_top_ups.listed(self._tenant(slug), name)
+            case ["DELETE", "tenants", slug, "caps", name, "top-ups", top_up_id]:
+                return _fake_top_ups.end(self._tenant(slug), name, top_up_id)
             case ["POST", "tenants", slug, "claims" | "spends" as kind]:
                 key = request.headers.get("Idempotency-Key")
                 return self._apply(slug, self._reader(slug, now).read(kind[:-1], body, key))

@@ -11,7 +11,7 @@ from spendcap.rules import claims
 from spendcap.rules.accounts import Books
 from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
 from spendcap.rules.bodies import CapBody
-from spendcap.rules.caps import Cap, Line, in_force, line_for
+from spendcap.rules.caps import Cap, Line, TopUp, in_force, line_for
 from spendcap.rules.claims import Booked, Claim
 from spendcap.rules.months import Months
 from spendcap.rules.operations import Open, with_model
@@ -49,6 +49,7 @@ class FakeTenant:
     stopped: str | None = None
     named_caps: dict[str, Cap] = field(default_factory=dict)
     overrides: dict[str, dict[str, int]] = field(default_factory=dict)  # by cap's name
+    top_ups: list[tuple[TopUp, dict[str, Any]]] = field(default_factory=list)  # with its record
     claims: dict[str, Claim] = field(default_factory=dict)
     entries: list[Entry] = field(default_factory=list)
     tariff: Tariff | None = None
@@ -72,6 +73,8 @@ class FakeTenant:
         per, unlabelled = body.get("per") or "", body.get("unlabelled", "share")
         check_needs_per(per, body.get("overrides", {}), unlabelled)
         overrides = read_overrides(per, body.get("overrides", {}), places, with_model)
+        if name in self.named_caps and self.named_caps[name].period != body["period"]:
+            self.end_top_ups(name)
         self.named_caps[name] = Cap(
             name=name,
             meter=body["meter"],
@@ -83,6 +86,11 @@ class FakeTenant:
             unlabelled=unlabelled,
         )
         self.overrides[name] = overrides
+
+    def end_top_ups(self, cap_name: str) -> None:
+        for up, record in self.top_ups:
+            if up.cap_name == cap_name:
+                record["expires_at"] = min(record["expires_at"], self.now)
 
     def covering(self, labels: Labels) -> list[Line]:
         lines = [line for line in self.lines(labels, self.now) if line.cap.covers(labels)]
@@ -112,9 +120,10 @@ class FakeTenant:
 
     def lines(self, labels: Labels, at: datetime) -> Iterator[Line]:
         """There are no counters to keep: each line is summed from the claims."""
+        ups = [up for up, made in self.top_ups if made["created_at"] <= at < made["expires_at"]]
         for cap in self.caps:
             window, value = cap.window(self.calendar, at), cap.value_of(labels)
-            line = line_for(cap, window, value, (0, 0), (), self.overrides[cap.name].get(value))
+            line = line_for(cap, window, value, (0, 0), ups, self.overrides[cap.name].get(value))
             for claim in self.claims.values():
                 counts = cap.covers(claim.labels) and cap.value_of(claim.labels) == line.value
                 if counts and line.window.covers(claim.created_at):

@@ -63,6 +63,8 @@ BAD_ROWS = {
     "apikey_once_per_key": copy(models.ApiKey, digest="other"),
     "apikey_role": change(models.ApiKey, role="root"),
     "apikey_admin_is_unbound": change(models.ApiKey, role="admin"),
+    "apikey_provision_is_unbound": change(models.ApiKey, role="provision"),
+    "erasure_forgets": change(models.Erasure, secret={"value": "alice"}),
     "refusal_once_a_minute": copy(models.Refusal),
     "alert_once": copy(models.Alert),
     "destination_has_one_address": change(models.Destination, email="ops@example.com"),
@@ -81,6 +83,7 @@ def one_of_everything(acme):
     services.put_price("mine", input=1, output=1)
     dollar_cap(5, name="own")
     dollar_cap(5, plan="free")
+    services.erase("acme", labels={"user": "alice"})
     dollar_cap(5, name="each", per="user", overrides={"ceo": 8})
     dollar_cap(5, platform=True)
     spend(1)

@@ -2,8 +2,10 @@
 
 import pytest
 
-from spendcap import errors, services
+from spendcap import direct, errors, services
 from spendcap.models import AuditEvent
+from spendcap.testing import FakeServer
+from tests.harness.api import Api
 from tests.services.helpers import dollar_cap, refused, stands
 
 
@@ -67,3 +69,27 @@ def test_a_top_up_of_a_plans_cap_goes_by_the_cap_in_force(change, left):
     top_up(100), top_up(100, "other")
     change()
     assert (remaining(), remaining("other")) == (left, 110)
+
+
+@pytest.mark.parametrize("connect", [direct.DirectClient, lambda: FakeServer().client()])
+def test_a_program_gives_and_ends_a_top_up(connect):
+    with connect() as client:
+        tenant, ceo = client.tenant("acme"), {"user": "ceo"}
+        tenant.save()
+        tenant.set_cap("each", meter="usd", amount=2, period="day", per="user")
+        made = tenant.top_up("each", amount="500", reason="Sorry", note="A grump", labels=ceo)
+        assert tenant.top_ups("each") == [made]
+        assert (made.note, tenant.budget(labels=ceo)[0].cap) == ("A grump", 502)
+        tenant.end_top_up("each", made.id)
+        assert tenant.budget(labels=ceo)[0].cap == 2
+
+
+def test_only_an_admin_key_reads_a_note(api):
+    dollar_cap(10)
+    top_up(5, note="A grump")
+    services.adjust("acme", amounts={"usd": -1}, reason="goodwill", note="A grump")
+    for path in ("/tenants/acme/caps/limit/top-ups", "/tenants/acme/adjustments"):
+        assert api.get(path).json()["results"][0]["note"] == "A grump"
+        for other in (Api("read", "acme"), Api("spend")):
+            [seen] = other.get(path).json()["results"]
+            assert (seen["reason"], "note" in seen) == ("goodwill", False)

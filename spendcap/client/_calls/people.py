@@ -1,0 +1,123 @@
+"""What support does for a tenant: top-ups, finding refusals, and erasing."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+
+from spendcap.client._calls import Calls, request
+from spendcap.client._records import Amount, read
+from spendcap.client._wire import (
+    AmountLike,
+    Call,
+    checked_amount,
+    create,
+    moment,
+    post,
+    segment,
+    stated,
+)
+from spendcap.rules.amounts import Labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class TopUp:
+    """Extra for one cap, until `expires_at`. Only an admin key is shown its `note`."""
+
+    id: int
+    cap: str
+    meter: str
+    amount: Amount
+    labels: dict[str, str]
+    reason: str
+    note: str | None = None
+    created_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusalRecord:
+    """One minute's refusals for one cause and set of labels or, if `mixed`, for several sets."""
+
+    code: str
+    detail: str
+    count: int
+    at: datetime
+    mode: str
+    name: str | None
+    labels: dict[str, str]
+    mixed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erasure:
+    """`state` is "running" or "done". `changed` counts rows, and ends at 0 if none was found."""
+
+    id: int
+    state: str
+    label: str | None
+    replacement: str | None
+    changed: int
+
+
+class PeopleCalls(Calls):
+    @request
+    def top_up(
+        self,
+        cap: str,
+        *,
+        amount: AmountLike,
+        reason: str,
+        note: str | None = None,
+        labels: Labels | None = None,
+        expires_at: datetime | None = None,
+        idempotency_key: str | None = None,
+    ) -> TopUp:
+        """Raise a cap until its window ends, or `expires_at` if sooner. Needs an admin key."""
+        body = stated(
+            amount=checked_amount("", amount, "amount"),  # only the server knows the cap's meter
+            reason=reason,
+            note=note,
+            labels=labels,
+            expires_at=moment(expires_at, "expires_at"),
+        )
+        call = create(self._top_ups_path(cap), body, idempotency_key)
+        return read(TopUp, self._connection.send(call))
+
+    @request
+    def top_ups(self, cap: str) -> list[TopUp]:
+        """Newest first, with those that have ended."""
+        return [read(TopUp, row) for row in self._connection.results(self._top_ups_path(cap))]
+
+    @request
+    def end_top_up(self, cap: str, top_up_id: int) -> None:
+        path = f"{self._top_ups_path(cap)}/{segment(str(top_up_id), 'top_up_id')}"
+        self._connection.send(Call("DELETE", path))
+
+    @request
+    def refusals(
+        self,
+        *,
+        labels: Labels | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = 1000,
+    ) -> list[RefusalRecord]:
+        """Those of claims with all of these labels, newest first."""
+        query = stated(since=moment(since, "since"), until=moment(until, "until"))
+        query |= {f"label.{name}": value for name, value in (labels or {}).items()}
+        found = islice(self._connection.results(f"{self._path}/refusals", query), limit)
+        return [read(RefusalRecord, row) for row in found]
+
+    @request
+    def erase(self, *, labels: Labels | None = None, everything: bool | None = None) -> Erasure:
+        """Replace one label's value with a random name, for good. Needs an admin key."""
+        call = post(f"{self._path}/erasures", stated(labels=labels, everything=everything))
+        return read(Erasure, self._connection.send(call))
+
+    @request
+    def erasure(self, erasure_id: int) -> Erasure:
+        path = f"{self._path}/erasures/{segment(str(erasure_id), 'erasure_id')}"
+        return read(Erasure, self._connection.get(path))
+
+    def _top_ups_path(self, cap: str) -> str:
+        return f"{self._path}/caps/{segment(cap, 'cap')}/top-ups"

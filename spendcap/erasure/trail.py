@@ -1,0 +1,51 @@
+"""Erasing from the audit trail, whose events hold things as they were."""
+
+from typing import Any
+
+from spendcap.models import AuditEvent
+from spendcap.rules.erasing import Eraser
+
+_LABELS = ("labels", "match")
+_TEXTS = ("reason", "note", "email", "name")
+
+
+def erased_event(eraser: Eraser, event: AuditEvent) -> dict[str, Any]:
+    subject = event.subject
+    if event.kind == "key":
+        subject = eraser.text(subject, 500)
+    elif event.kind == "top-up":
+        subject = eraser.cap_name(subject)
+    elif event.kind == "cap":
+        name, of, owner = subject.rpartition(" of tenant ")
+        subject = eraser.cap_name(name) + of + owner
+    before, after = (_erased(eraser, event.kind, each) for each in (event.before, event.after))
+    return {"subject": subject, "before": before, "after": after}
+
+
+def cap_names(eraser: Eraser, tenant: str) -> set[str]:
+    """Of the tenant's own caps that have ever matched the value."""
+    events = AuditEvent.objects.filter(tenant=tenant, kind="cap").values_list("before", "after")
+    caps = (cap for states in events.iterator() for cap in states if cap)
+    return {cap["name"] for cap in caps if eraser.labels(cap["match"]) != cap["match"]}
+
+
+def _erased(eraser: Eraser, kind: str, record: dict[str, Any] | None) -> dict[str, Any] | None:
+    if record is None:
+        return None
+    new = dict(record)
+    for field, value in record.items():
+        if not value:
+            continue
+        if field in _LABELS:
+            new[field] = eraser.labels(value)
+        elif field == "overrides":
+            new[field] = {eraser.value_of(record["per"], each): n for each, n in value.items()}
+        elif field == "members":
+            new[field] = [eraser.text(each) for each in value]
+        elif (kind, field) in (("cap", "name"), ("top-up", "cap")):
+            new[field] = eraser.cap_name(value)
+        elif (kind, field) == ("tenant", "name"):
+            new[field] = eraser.tenant_name(value)
+        elif field in _TEXTS and (kind, field) != ("destination", "name"):
+            new[field] = eraser.text(value)
+    return new

@@ -1,0 +1,166 @@
+"""Forgetting a person: afterwards their value is in no column of any table."""
+
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+
+from spendcap import direct, errors, services
+from spendcap.alerts import deliveries
+from spendcap.erasure import service, walking
+from spendcap.jobs import progress
+from spendcap.ledger import tallies
+from spendcap.models import Claim, Erasure, Job, JobInput, JobResult, Tenant, TopUp
+from tests.services.helpers import claim, dollar_cap, refused, spend, stands
+
+ALICE, BOB = {"user": "alice@example.com"}, {"user": "bob"}
+REFUND = {"amounts": {"usd": -1}, "reason": "For alice@example.com.", "labels": ALICE}
+
+
+def tables_with(text):
+    found = set()
+    with connection.cursor() as cursor:
+        for table in connection.introspection.table_names():
+            cursor.execute(f"SELECT * FROM {connection.ops.quote_name(table)}")
+            if text in str(cursor.fetchall()).lower():
+                found.add(table.removeprefix("spendcap_"))
+    return found
+
+
+def sums():
+    return [(row.meter, row.group, row.amount) for row in services.usage("acme", group_by="model")]
+
+
+@pytest.fixture
+def alice(clock, monkeypatch):
+    """She is in every table that can hold her. Gives the id of a claim of hers that is open."""
+    monkeypatch.setattr(walking, "ROWS_PER_STEP", 2)
+    monkeypatch.setattr(walking, "LOOK_AHEAD", 3)
+    monkeypatch.setattr("spendcap.jobs.line.wake_worker", lambda: None)
+    services.put_destination("ops", email="ops@example.org")
+    services.put_tenant("acme", name="Acme Research")
+    services.put_meter("credits", decimals=0)
+    dollar_cap(2, per="user", overrides={ALICE["user"]: 8, "bob": 3}, alert_at=[50])
+    dollar_cap(50, "month", name="monthly-usd-user-alice-example.com", match=ALICE, alert_at=[1])
+    dollar_cap(50, name="keys", per="key", alert_at=[1])
+    spend(1, labels=ALICE)
+    clock.advance(days=1)
+    services.top_up("acme", "limit", amount=1, reason="x", note="ALICE@example.com", labels=ALICE)
+    for number in range(3):
+        labels = ALICE | {"key": "laptop of alice@example.com"}
+        spend(2, labels=labels, model="gpt-4o", idempotency_key=f"alice-{number}")
+        spend(1, labels=BOB)
+    services.adjust("acme", idempotency_key="refund-alice", **REFUND)
+    services.add_credit("acme", meter="credits", amount=5, reason="Bought by alice@example.com")
+    held = claim(1, labels=ALICE)
+    assert refused(9, labels=ALICE)
+    assert refused(9, labels=BOB)
+    deliveries.dispatch()
+    services.create_key(role="call", tenant="acme", name=ALICE["user"], labels=ALICE)
+    job, _ = services.submit_job(
+        "acme", kind="fetch", urls=["https://example.com/alice"], labels=ALICE
+    )
+    JobResult.objects.create(job=job, index=0, url="https://example.com/alice", text="Alice")
+    assert tables_with("alice") >= {
+        *("claim", "entry", "counter", "override", "cap", "refusal", "alert", "topup", "credit"),
+        *("adjustment", "apikey", "job", "jobinput", "jobresult", "auditevent"),
+    }
+    return held.id
+
+
+def test_she_is_in_no_table_and_the_sums_stand(alice, api):
+    before = sums()
+    made = api.post("/tenants/acme/erasures", {"labels": ALICE})
+    service.resume()
+    shown = api.get(f"/tenants/acme/erasures/{made.json()['id']}").json()
+    assert (shown["state"], tables_with("alice"), sums()) == ("done", set(), before)
+    alias = {"user": shown["replacement"]}
+    assert stands(labels=alias) == ("5", "1", "3")
+    assert stands(labels=BOB) == ("3", "0", "0")
+    assert "refusal" in tables_with("bob")
+    assert api.get("/audit?kind=erasure").json()["results"][0]["after"] == {"label": "user"}
+
+    services.settle("acme", alice, amounts={"usd": 2})
+    assert (stands(labels=alias)[0], tables_with("alice")) == ("7", set())
+    assert stands(labels=ALICE) == ("0", "0", "2")
+
+
+def test_a_retry_is_still_a_replay(alice):
+    services.erase("acme", labels=ALICE)
+    before = sums()
+    assert not Claim.objects.exclude(idempotency_key="", request_digest="").exists()
+    assert spend(2, labels=ALICE, model="gpt-4o", idempotency_key="alice-1").replayed
+    assert not services.adjust("acme", idempotency_key="refund-alice", **REFUND)[1]
+    assert (sums(), tables_with("alice")) == (before, set())
+
+
+def test_it_goes_on_after_a_crash_at_any_step_and_counters_agree_throughout(alice, monkeypatch):
+    monkeypatch.setattr(tallies, "MOST_UNDER_LOCK", 2)
+    first = services.erase("acme", labels=ALICE, seconds=0)
+    assert services.erase("acme", labels=ALICE, seconds=0) == first
+    step = service._step
+
+    def step_and_crash(erasure, *args):
+        step(erasure, *args)
+        if erasure.stage in ("", "claims", "entries", "caps"):
+            assert services.verify() == []
+        raise errors.UnavailableError("the database went away")
+
+    monkeypatch.setattr(service, "_step", step_and_crash)
+    runs = 0
+    while Erasure.objects.filter(finished_at=None).exists():
+        service.resume()
+        runs += 1
+    assert (runs > 20, tables_with("alice")) == (True, set())
+
+
+def test_it_waits_for_her_running_job_to_stop(alice, clock):
+    Job.objects.update(state="running", lease_until=clock.now + timedelta(minutes=1))
+    assert not services.erase("acme", labels=ALICE).finished_at
+    with progress.lock_job(Job.objects.get()) as job:
+        progress.finish(job, "cancelled", "while it fetched for alice@example.com")
+    service.resume()
+    assert tables_with("alice") == set()
+
+
+def test_it_leaves_plans_other_tenants_and_other_labels_alone():
+    services.put_plan("pro")
+    dollar_cap(2, plan="pro", per="user", overrides={"42": 8})
+    dollar_cap(9, name="for-42", plan="pro", match={"user": "42"})
+    dollar_cap(9, name="runs", plan="pro", per="run")
+    for slug in ("acme", "other"):
+        services.put_tenant(slug, plan="pro")
+        spend(5, slug, labels={"user": "42"})
+    spend(1, labels={"run": "42"})
+    with direct.DirectClient() as client:
+        assert client.tenant("acme").erase(labels={"user": "42"}).state == "done"
+        assert client.tenant("acme").erase(labels={"user": "42"}).changed == 0
+    asked = {"labels": {"user": "42", "run": "42"}}
+    assert [stands(name, **asked)[2] for name in ("limit", "for-42", "runs")] == ["8", "9", "8"]
+    assert stands(tenant="other", **asked)[0] == "5"
+
+
+def test_everything_of_an_archived_tenant(alice):
+    with pytest.raises(errors.InvalidError, match="archive it first"):
+        services.erase("acme", everything=True)
+    services.put_tenant("acme", archived=True)
+    before = sums()
+    assert services.erase("acme", everything=True).finished_at
+    assert [tables_with(word) for word in ("alice", "bob", "research")] == [set()] * 3
+    assert (sums(), JobInput.objects.exists()) == (before, False)
+    assert len(services.usage("acme", meter="usd", group_by="label.user")) == 2
+    assert TopUp.objects.get().reason == Tenant.objects.get().name == "erased"
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        ({}, "labels: must be one label"),
+        ({"labels": ALICE | {"team": "a"}}, "labels: must be one label"),
+        ({"labels": {"model": "gpt-4o"}}, "names no person"),
+        ({"labels": ALICE, "everything": True}, "not both"),
+    ],
+)
+def test_bad_input_names_its_cause(api, body, says):
+    assert says in api.post("/tenants/acme/erasures", body).json()["detail"]
+    assert not Erasure.objects.exists()
