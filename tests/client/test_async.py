@@ -130,7 +130,7 @@ def test_the_async_sdks_are_metered(tenant, acme, aclient, provider, judge):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_task_cancelled_after_sending_books_the_hold(stream, tenant, acme, aclient, provider):
+def test_a_task_cancelled_after_sending_books_a_guess(stream, tenant, acme, aclient, provider):
     async def call():
         async with provider.async_openai(tenant.transport()) as sdk:
             async for _ in await sdk.chat.completions.create(**CHAT, stream=stream):
@@ -146,7 +146,9 @@ def test_a_task_cancelled_after_sending_books_the_hold(stream, tenant, acme, acl
     received = []
     provider.flowing.clear()
     asyncio.run(main())
-    assert (estimated(acme)["output_tokens"], line(acme).held) == (50, 0)
+    # A stream that its caller stops is booked for what it had written, and not for its limit.
+    assert estimated(acme)["output_tokens"] in (range(1, 10) if stream else [50])
+    assert line(acme).held == 0
 
 
 def test_a_reply_in_flight_survives_the_clients_close(tenant, aclient, provider, caplog):
