@@ -221,6 +221,7 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
             "Entries": self.url(request, "entry", tenant=obj.slug),
             "Refusals": self.url(request, "refusal", tenant=obj.slug),
             "Top-ups": self.url(request, "topup", tenant=obj.slug),
+            "Erase a person": self.url(request, "erasure", "add", tenant=obj.pk),
             "History": self.url(request, "auditevent", tenant=obj.slug),
         }
 
