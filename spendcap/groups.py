@@ -14,7 +14,14 @@ GROUPS = {
         *("add_topup", "delete_topup", "change_tenant"),
         *("change_job", "change_delivery", "delete_apikey"),
     ],
-    "spendcap finance": ["add_adjustment"],
+    "spendcap finance": [
+        *("add_adjustment", "add_credit", "delete_credit", "add_bill", "delete_bill"),
+        *(
+            f"{verb}_{model}"
+            for model in ("balance", "tariff", "allowance")
+            for verb in ("add", "change", "delete")
+        ),
+    ],
 }
 _UNSEEN = "view_jobresult"
 

@@ -38,7 +38,8 @@ def create() -> None:
     services.put_destination(NAME, email="ops@example.com", tenant=NAME, actor=ACTOR)
     delivery = deliveries.send_test(NAME, actor=ACTOR)
     Delivery.objects.filter(pk=delivery.pk).update(state="failed", next_attempt_at=None)  # unsent
-    for row in (top_up, key, delivery):
+    erasure = services.erase(NAME, labels={"user": NAME}, actor=ACTOR)
+    for row in (top_up, key, delivery, erasure):
         _renumber(row, NUMBER)
     job, _ = services.submit_job(NAME, kind="fetch", urls=["https://example.com/"])
     services.cancel_job(NAME, job.id)

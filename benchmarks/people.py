@@ -1,0 +1,96 @@
+"""What overrides cost a claim, and how long claims wait beside an erasure."""
+
+import json
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from statistics import median
+
+from benchmarks import callers
+from benchmarks.bench import Bench, Site
+from benchmarks.seed import CAP_AMOUNT
+from tests.harness.install import Install
+
+PERSON = "alice@example.com"
+_EACH = {"meter": "usd", "amount": CAP_AMOUNT, "period": "lifetime", "per": "user"}
+_CLAIM = {"amounts": {"usd": "0.10"}, "labels": {"user": "user-500"}, "ttl_seconds": 86_400}
+_cycles = partial(callers.cycles, hold=f'"labels":{{"user":"user-500"}},{callers.HOLD}')
+
+# Copies of one spend and its two entries, over the year before this month. One in 50 is PERSON's.
+_HISTORY = """
+    CREATE TEMPORARY TABLE first AS SELECT * FROM spendcap_claim;
+    CREATE TEMPORARY TABLE copies AS SELECT gen_random_uuid() AS id,
+        jsonb_build_object(
+            'user', CASE n %% 50 WHEN 0 THEN '%(person)s' ELSE 'user-' || n %% 999 END
+        ) AS labels,
+        now() - interval '32 days' - interval '365 days' * (1 - n / %(calls)d.0) AS created_at
+    FROM generate_series(1, %(calls)d) n;
+    INSERT INTO spendcap_claim
+    SELECT claim.* FROM first, copies, jsonb_populate_record(
+        NULL::spendcap_claim, to_jsonb(first) || to_jsonb(copies)
+    ) claim;
+    INSERT INTO spendcap_entry (tenant_id, claim_id, kind, meter, amount, labels, estimated,
+        priced_as, provider, at, booked_at)
+    SELECT tenant_id, copies.id, kind, meter, amount, copies.labels, estimated, priced_as,
+        provider, created_at, created_at
+    FROM spendcap_entry, copies ORDER BY created_at
+"""
+
+
+def overrides(bench: Bench, site: Site) -> None:
+    admin = site.server.api(site.server.install.key())
+    plain, overridden = site.tenants[:1], site.tenants[1:2]
+    many = {f"user-{number}": CAP_AMOUNT - number for number in range(1000)}
+    paths = [f"/tenants/{tenants[0][0]}/caps/each" for tenants in (plain, overridden)]
+    for path, own in zip(paths, ({}, many), strict=True):
+        admin.put(path, json=_EACH | {"overrides": own}).raise_for_status()
+
+    def rate(tenants: callers.Tenants) -> float:
+        return bench.load(site, _cycles, tenants).per_second
+
+    rounds = [(rate(plain), rate(overridden)) for _ in range(bench.options.rounds)]
+    without, with_many = map(median, zip(*rounds, strict=True))
+    slower = median(first / second for first, second in rounds)
+    print(f"| **cycles under a `per` cap** | {without:,.0f} | | | |")
+    ratio = f"{slower:.2f} times as long (target: at most 1.10)"
+    print(f"| with 1,000 overrides | {with_many:,.0f} | | | {ratio} |")
+    for path in paths:
+        admin.delete(path).raise_for_status()
+
+
+def erasure(bench: Bench, site: Site) -> None:
+    entries, url = bench.options.entries * 10, bench.postgres.create_database("erasure")
+    with Install(bench.folder / "erasure", DATABASE_URL=url, REDIS_URL="") as install:
+        seed = [sys.executable, "-m", "benchmarks.seed", "1", "2"]
+        tenants = json.loads(subprocess.check_output(seed, env=install.env))
+        bench.postgres.execute(_HISTORY % {"calls": entries // 2, "person": PERSON}, "erasure")
+        bench.postgres.execute("VACUUM ANALYZE", "erasure")
+        server = install.serve("web")  # beat would be busy folding this history
+        admin, tenant = server.api(install.key()), f"/tenants/{tenants[0][0]}"
+        admin.put(f"{tenant}/caps/each", json=_EACH, timeout=600).raise_for_status()
+
+        def erase() -> tuple[int, float]:
+            """A repeat takes the erasure on, as beat would."""
+            started = time.perf_counter()
+            while True:
+                sent = admin.post(f"{tenant}/erasures", json={"labels": {"user": PERSON}})
+                if sent.raise_for_status().json()["state"] == "done":
+                    return sent.json()["changed"], time.perf_counter() - started
+
+        spender = server.api(tenants[0][1])
+        latencies: list[float] = []
+        with ThreadPoolExecutor(1) as pool:
+            erasing = pool.submit(erase)
+            while not (latencies and erasing.done()):
+                started = time.perf_counter()
+                spender.post(f"{tenant}/claims", json=_CLAIM).raise_for_status()
+                latencies.append(time.perf_counter() - started)
+        rows, seconds = erasing.result()
+        install.run("verify")
+    print(
+        f"| erasing {rows:,} rows among {entries:,} entries, in {seconds:.1f} s | | "
+        f"{median(latencies) * 1000:.1f} | | the tenant's slowest claim: "
+        f"{max(latencies):.2f} s (target: under 1) |"
+    )

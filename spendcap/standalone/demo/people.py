@@ -1,0 +1,44 @@
+"""Exceptions, a top-up that was ended, a sign-up, an erasure, and a member of each staff group."""
+
+from typing import Any
+
+from django.contrib.auth.models import Group, User
+
+from spendcap import services
+from spendcap.groups import GROUPS
+from spendcap.setup import provision
+from spendcap.setup.keys import authenticate
+from spendcap.standalone.demo.traffic import ACTOR
+
+
+def create() -> None:
+    services.put_cap(
+        "each user",
+        tenant="kestrel",
+        meter="usd",
+        amount=20,
+        period="day",
+        per="user",
+        overrides={"ceo": 80, "intern": 2},
+        unlabelled="skip",
+        alert_at=[80],
+        actor=ACTOR,
+    )
+    services.spend("kestrel", amounts={"usd": 31}, labels={"user": "ceo"}, force=True)
+    for user, tries in (("intern", 3), ("user-07", 1)):
+        claim = {"op": "claim", "amounts": {"usd": 25}, "labels": {"user": user}}
+        services.batch("kestrel", [claim] * tries)
+
+    said: dict[str, Any] = {"reason": "Sorry for Tuesday's outage", "actor": ACTOR}
+    wrong, _ = services.top_up("kestrel", "monthly", amount=500, note="Ticket 4711", **said)
+    services.end_top_up("kestrel", "monthly", wrong.pk, actor=ACTOR)
+    services.top_up("kestrel", "monthly", amount=50, note="The $500 was a slip", **said)
+
+    _, secret = services.create_key(role="provision", name="sign-up", plans=["team"], actor=ACTOR)
+    provision.create_tenant(authenticate(str(secret)), "newcomer", {"name": "Newcomer"})
+    services.spend("willow", amounts={"usd": "0.40"}, labels={"user": "leaver"}, force=True)
+    services.erase("willow", labels={"user": "leaver"}, actor=ACTOR)
+
+    for name in GROUPS:  # with no password: an admin sets one to try the group out
+        user = User.objects.create_user(name.removeprefix("spendcap "), is_staff=True)
+        user.groups.add(Group.objects.get(name=name))
