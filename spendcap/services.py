@@ -19,6 +19,7 @@ from spendcap.ledger.credits import (
 )
 from spendcap.ledger.figures import budget, usage
 from spendcap.ledger.spending import ClaimResult, batch, claim, extend, release, settle, spend
+from spendcap.ledger.statements import statement
 from spendcap.ledger.top_up_ends import end_top_up
 from spendcap.ledger.verification import verify
 from spendcap.setup.allowances import delete_allowance, put_allowance
@@ -72,6 +73,7 @@ __all__ = [
     "set_members",
     "settle",
     "spend",
+    "statement",
     "submit_job",
     "top_up",
     "usage",

@@ -12,6 +12,7 @@ from spendcap.api import (
     keys,
     meters,
     reports,
+    statements,
     tenants,
     upstreams,
 )
@@ -78,6 +79,9 @@ ROUTES: list[tuple[str, str, type[Endpoint]]] = [
     ("bills", "bills", bills.Bills),
     ("bills", "reconciliation", bills.Reconciliation),
     ("bills", "reconciliation.csv", bills.ReconciliationFile),
+    ("statements", "tenants/{tenant}/statements/{month}.csv", statements.StatementFile),
+    ("statements", "tenants/{tenant}/statements/{month}", statements.OneStatement),
+    ("statements", "statements/{month}.csv", statements.StatementFile),
     ("csv", "tenants/{tenant}/entries.csv", files.EntriesFile),
     ("csv", "tenants/{tenant}/usage.csv", files.UsageFile),
     ("csv", "tenants/{tenant}/caps.csv", files.CapsFile),

@@ -4,6 +4,7 @@ from spendcap.client._aio import AsyncClaim, AsyncClient, AsyncTenant
 from spendcap.client._bills import BilledDay, Reconciled
 from spendcap.client._calls.billing import Balance, Credit
 from spendcap.client._calls.people import Erasure, RefusalRecord, TopUp
+from spendcap.client._calls.statements import Statement
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
 from spendcap.client._instrument import Instrumentation
@@ -31,6 +32,7 @@ __all__ = [
     "MeteringTransport",
     "Reconciled",
     "RefusalRecord",
+    "Statement",
     "Tenant",
     "TenantSpendCap",
     "TopUp",

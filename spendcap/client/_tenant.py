@@ -11,6 +11,7 @@ from spendcap.client._calls.jobs import JobCalls
 from spendcap.client._calls.people import PeopleCalls
 from spendcap.client._calls.reports import ReportCalls
 from spendcap.client._calls.setup import SetupCalls
+from spendcap.client._calls.statements import StatementCalls
 from spendcap.client._claim import Claim
 from spendcap.client._records import Job
 from spendcap.client._spend_cap import TenantSpendCap
@@ -33,6 +34,7 @@ class TenantBase(
     PeopleCalls,
     ReportCalls,
     SetupCalls,
+    StatementCalls,
 ):
     """What a sync and an async tenant have in common."""
 

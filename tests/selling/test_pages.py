@@ -36,7 +36,7 @@ def test_a_member_sees_the_balance_when_it_runs_out_and_each_credit(ann, clock):
     spend_daily(clock, 1, 4)
     card = ann.read("/tenants/acme/", "balance-credits")
     assert "Balance 600 credits" in card
-    assert "Runs out about 20 March 2026at the recent pace of 100 credits a day" in card
+    assert "Runs out about 20 March 2026 at the recent pace of 100 credits a day" in card
 
     # Only two days' worth of this gift can be used before it lapses.
     buy(5000, "Gift", expires_at=clock.now + timedelta(days=2))
