@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from spendcap import models, services
 from spendcap.alerts import deliveries
 from spendcap.alerts.destinations import find_destination
-from spendcap.api import wire
+from spendcap.api import examples, wire
 from spendcap.api.answers import Amount
 from spendcap.api.endpoint import Endpoint, route, saved
 from spendcap.api.paging import Page, PageQuery, from_text, narrowed, page
@@ -125,7 +125,13 @@ class OneDestination(Endpoint):
         """Get a destination, with a webhook's secret."""
         return wire.answer(_with_secret(find_destination(destination)))
 
-    @route("admin", {200: Destination, 201: Destination}, body=DestinationBody)
+    @route(
+        "admin",
+        {200: Destination, 201: Destination},
+        body=DestinationBody,
+        example={"email": "ops@example.com", "tenant": examples.NAME},
+        needs_body=True,
+    )
     def put(self, request: Request, destination: str) -> HttpResponse:
         """Create or change a destination. Fields left out keep their value."""
         row, created = services.put_destination(destination, actor=self.caller.actor, **self.body())

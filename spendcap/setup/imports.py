@@ -115,6 +115,7 @@ class _Draft:
             tenant = self._draft_tenant(slug, self.found.get(slug), says)
             self._draft_caps(tenant, caps[tenant.pk], says.caps)
         self._errors.raise_any()
+        self.changes.sort(key=lambda change: change.row)
 
     def write(self, actor: str) -> None:
         Tenant.objects.bulk_create(  # an upsert, since `bulk_update` is far slower
