@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import bills, claims, transport
+from benchmarks import bills, claims, gateway, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -14,6 +14,8 @@ GROUPS = {
     "floors": claims.floors,
     "prices": claims.prices,
     "transport": transport.own_time,
+    "gateway": gateway.calls,
+    "litellm": gateway.litellm,
     "refusals": claims.refusals,
     "neighbours": claims.neighbours,
     "bills": bills.month,
@@ -27,7 +29,9 @@ def main() -> None:
     defaults = {"seconds": 5, "rounds": 3, "tenants": 1000, "entries": 100_000, "soak": 60}
     for name, default in defaults.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS, help="default: all")
+    usual = [name for name in GROUPS if name != "litellm"]  # which installs LiteLLM
+    about = "default: all but litellm"
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=usual, help=about)
     options = parser.parse_args()
     with Postgres() as postgres, tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, postgres, Path(folder))

@@ -19,6 +19,15 @@ class Post(NamedTuple):
     body: str
     status: int
     idempotency_key: str = ""
+    root: str = "/api/v1"
+
+    def encode(self) -> bytes:
+        once = f"Idempotency-Key: {self.idempotency_key}\r\n" if self.idempotency_key else ""
+        return (
+            f"POST {self.root}{self.path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{once}"
+            f"Authorization: Bearer {self.key}\r\nContent-Type: application/json\r\n"
+            f"Content-Length: {len(self.body)}\r\n\r\n{self.body}"
+        ).encode()
 
 
 Caller = Generator[Post | int, bytes, None]
@@ -47,7 +56,7 @@ class _Connection:
         self.received += data
         head, _, body = self.received.partition(b"\r\n\r\n")
         length = _LENGTH.search(head)
-        if not length or len(body) < int(length[1]):
+        if len(body) < int(length[1]) if length else not body.endswith(b"\r\n0\r\n\r\n"):
             return
         if int(head[9:12]) != self.expected:
             raise RuntimeError(f"expected {self.expected}, got {self.received[:600]!r}")
@@ -61,12 +70,7 @@ class _Connection:
             self.tally.latencies.append(now - self.began)
             self.began, step = now, next(self.caller)
         self.expected = step.status
-        once = f"Idempotency-Key: {step.idempotency_key}\r\n" if step.idempotency_key else ""
-        self.socket.sendall(
-            f"POST /api/v1{step.path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{once}"
-            f"Authorization: Bearer {step.key}\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(step.body)}\r\n\r\n{step.body}".encode()
-        )
+        self.socket.sendall(step.encode())
 
 
 def drive(port: int, callers: Sequence[Caller], seconds: float) -> list[Tally]:

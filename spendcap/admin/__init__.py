@@ -11,4 +11,5 @@ from spendcap.admin import (  # noqa: F401
     plans,
     prices,
     tenants,
+    upstreams,
 )

@@ -10,25 +10,25 @@ from django.utils import timezone
 from django.views.decorators.debug import sensitive_variables
 
 from spendcap import services
-from spendcap.admin import display
+from spendcap.admin import display, permits
 from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import MomentField
-from spendcap.admin.forms import OnceForm
 from spendcap.admin.lists import TenantFilter
 from spendcap.dashboard.access import actor
 from spendcap.models import ApiKey
 
 ROLES = {
+    "call": "call: use the gateway, for one tenant",
     "read": "read: see budgets and usage",
     "spend": "spend: also claim, settle and run jobs",
 }
 
 
-class KeyForm(OnceForm):
+class KeyForm(permits.PermitForm):
     role = forms.ChoiceField(
         choices=ROLES,
         initial="spend",
-        help_text="A spend key is trusted to report truthfully. Give customers read keys.",
+        help_text="A spend key is trusted to report truthfully. Give customers call or read keys.",
     )
     expires_at = MomentField(if_empty="never")
 
@@ -48,10 +48,13 @@ class SuperuserKeyForm(KeyForm):
 @admin.register(ApiKey)
 class KeyAdmin(ServiceAdmin):
     form = KeyForm
-    fields = ["name", "role", "tenant", "expires_at", "once"]
+    fieldsets = [
+        (None, {"fields": ["name", "role", "tenant", "expires_at", "once"]}),
+        ("For a call key", {"fields": permits.FIELDS}),
+    ]
     autocomplete_fields = ["tenant"]
     list_display = ["key", "begins", "role", "reaches", "status", "last_used", "expires"]
-    view_fields = [*list_display, "created", "revoked"]
+    view_fields = [*list_display, "allowed", "created", "revoked"]
     list_filter = [TenantFilter, "role", ("revoked_at", admin.EmptyFieldListFilter)]
     list_select_related = ["tenant"]
     search_fields = ["name", "prefix"]
@@ -61,6 +64,7 @@ class KeyAdmin(ServiceAdmin):
     key = display.column("name", str, "name")
     begins = display.column("begins with", lambda key: f"{key.prefix}…")
     reaches = display.column("tenant", lambda key: str(key.tenant or "all tenants"))
+    allowed = display.column("as a call key", permits.describe)
     created = display.moment_column("created", "created_at")
     expires = display.moment_column("expires", "expires_at")
     revoked = display.moment_column("revoked", "revoked_at")
@@ -95,6 +99,7 @@ class KeyAdmin(ServiceAdmin):
             expires_at=typed["expires_at"],
             idempotency_key=form.idempotency_key,
             actor=actor(request),
+            **form.permit(),
         )
         vars(key)["secret"] = secret  # for `response_add` alone
         return key
@@ -103,7 +108,16 @@ class KeyAdmin(ServiceAdmin):
         self, request: HttpRequest, obj: Any, post_url_continue: str | None = None
     ) -> HttpResponse:
         # No redirect, which would have to carry the secret in a session or a cookie.
-        return self.page(request, "new_key.html", title=f"API key “{obj}”", original=obj)
+        may_call = obj.secret and obj.tenant and obj.role in ("call", "spend")
+        return self.page(
+            request,
+            "new_key.html",
+            title=f"API key “{obj}”",
+            original=obj,
+            first_calls=permits.first_calls(request, obj, obj.secret) if may_call else {},
+            uncapped=obj.role == "call" and permits.is_uncapped(obj),
+            add_upstream=self.url(request, "upstream", "add"),
+        )
 
     def removal(self, request: HttpRequest, obj: ApiKey) -> tuple[str, str]:
         return "Revoke", "It stops working at once, and for good."

@@ -11,6 +11,7 @@ from spendcap.client._bills import BillCalls
 from spendcap.client._calls import request
 from spendcap.client._ceiling import Ceiling
 from spendcap.client._claimant import Claimant
+from spendcap.client._gateway import UpstreamCalls
 from spendcap.client._http import HttpConnection
 from spendcap.client._instrument import Instrumentation
 from spendcap.client._instrument.meter import Meter
@@ -22,7 +23,7 @@ from spendcap.errors import InvalidError
 from spendcap.rules.amounts import Labels
 
 
-class ClientBase(BillCalls):
+class ClientBase(BillCalls, UpstreamCalls):
     def __init__(
         self,
         url: str,

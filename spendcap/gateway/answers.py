@@ -84,6 +84,13 @@ def stand_in(status: int, body: bytes, caller: Caller) -> errors.SpendcapError |
     return None
 
 
+def without_cost(error: bytes, caller: Caller) -> bytes:
+    """Metering takes the cost out of an answer, but does not read an error."""
+    if caller.hides_cost and isinstance(body := content.parse(error), dict) and "usage" in body:
+        return content.write({name: each for name, each in body.items() if name != "usage"})
+    return error
+
+
 def own_models(body: bytes, caller: Caller) -> bytes:
     """A provider's list of models, with only those that a `call` key may ask for."""
     if not caller.permit:

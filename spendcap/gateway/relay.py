@@ -81,7 +81,7 @@ class Relay:
                 call.receive(status, response.headers)
         error = answers.stand_in(status, body, self._caller)
         if error is None:
-            return self._answer(response, body)
+            return self._answer(response, answers.without_cost(body, self._caller))
         if isinstance(error, KeyRejectedError):
             self._log(error)
             self._alert()

@@ -44,6 +44,8 @@ def summary(row: Alert) -> str:
         billed, booked = (f"${Decimal(amount(n, row.meter)):,.2f}" for n in (row.spent, row.cap))
         day = row.window_start.astimezone(UTC).date()
         return f"{row.cap_name} billed {billed} for {day} (UTC), but {booked} was booked"
+    if row.kind == "upstream":
+        return f"The provider rejects the key of upstream {row.cap_name!r}, sent in {row.value}"
     what = {
         "threshold": f"has reached {row.threshold}%",
         "refusal": "has begun to refuse claims",

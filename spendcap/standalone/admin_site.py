@@ -10,7 +10,7 @@ from django.utils.text import slugify
 _SECTIONS = {
     "Caps": ["Tenant", "Plan", "PlatformCap", "TopUp", "Adjustment"],
     "Access": ["ApiKey", "User", "Group", "AccessAttempt"],
-    "Set-up": ["Price", "Meter", "Destination"],
+    "Set-up": ["Upstream", "Price", "Meter", "Destination"],
     "Records": ["Claim", "Entry", "Refusal", "Counter", "Bill", "AuditEvent"],
     "Jobs and alerts": ["Job", "JobResult", "Alert", "Delivery"],
 }

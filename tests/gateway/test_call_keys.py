@@ -296,3 +296,24 @@ def test_19_beside_the_gateway_it_only_reads_its_own_budget(shop, provider):
     with Shop(shop.server, shop.admin, provider) as other:
         assert api.get(f"/tenants/{other.slug}/budget").status_code == 404
         assert code(shop.call(headers={"Spendcap-Tenant": other.slug})) == (404, "not_found")
+
+
+def test_20_under_a_tariff_it_sees_no_cost(shop, provider):
+    shop.admin.put("/meters/gateway_credits", json={"decimals": 0}).raise_for_status()
+    tariff = {"meter": "gateway_credits", "rates": {"attempts": "1"}}
+    assert shop.call().status_code == 200  # so that the gateway knows the key from before
+    shop.admin.put(f"/tenants/{shop.slug}/tariff", json=tariff).raise_for_status()
+    reply = {"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": 7, "cost": 0.777}}
+    event = b"data: %s\n\n" % json.dumps(reply).encode()
+    provider.answers(200, reply)
+    provider.answers(200, event, {"Content-Type": "text/event-stream"})
+    provider.answers(400, reply | {"error": {"message": "No."}})
+    provider.answers(200, {"data": [{"id": GPT, "pricing": {"prompt": "0.777"}}]})
+    paid = [shop.call(), shop.call(stream=True, stream_options={"include_usage": True})]
+    others = [shop.call(), shop.call("/v1/models", method="GET")]
+    shop.cap("0.777")
+    assert code(refusal := shop.call()) == (402, "budget_exceeded")
+    assert [each.text for each in (*paid, *others, refusal) if "0.777" in each.text] == []
+    assert all("completion_tokens" in each.text for each in paid)
+    assert [shop.claim(each)["settled"]["usd"] for each in paid] == ["0.777"] * 2
+    assert "0.777" in shop.call(key=shop.key("spend")).text

@@ -1,6 +1,8 @@
 import fcntl
+import os
 import secrets
 import shutil
+import sys
 from argparse import ArgumentParser
 from typing import Any
 
@@ -12,7 +14,7 @@ from spendcap import conf, services
 from spendcap.ledger import rollups
 from spendcap.management.base import SpendcapCommand
 from spendcap.standalone import first_start
-from spendcap.standalone.demo import bills, jobs, traffic
+from spendcap.standalone.demo import bills, gateway, jobs, traffic
 
 MARK = "demo.lock"
 WELCOME = """
@@ -21,6 +23,11 @@ Password     {admin}
 
 To see only Acme Research, read-only, sign in as "member" with {member}
 An admin key for the API: {key}
+
+A call key with 2 cents to spend at a fake provider. To see a stock SDK refused at that cap:
+  {python} -m pip install -q openai && \\
+  OPENAI_BASE_URL={url}/gateway/demo/v1 OPENAI_API_KEY={call_key} \\
+  {python} examples/gateway.py
 """
 
 
@@ -45,10 +52,12 @@ class Command(SpendcapCommand):
             for file in folder.glob("db.sqlite3*"):
                 file.unlink()
             shutil.rmtree(folder / "broker", ignore_errors=True)
-            self._fill()
+            self._fill(f"http://127.0.0.1:{options['port']}")
+            networks = [*conf.allowed_networks(), gateway.NETWORK]
+            os.environ["SPENDCAP_ALLOWED_NETWORKS"] = ",".join(networks)
             call_command("serve", host=options["host"], port=options["port"])
 
-    def _fill(self) -> None:
+    def _fill(self, url: str) -> None:
         self.stdout.write("Writing a month of made-up traffic...")
         self.stdout.flush()
         first_start.migrate()
@@ -61,4 +70,5 @@ class Command(SpendcapCommand):
         user = User.objects.create_user("member", password=member)
         services.set_members("acme", [user], actor=traffic.ACTOR)
         _, key = services.create_key(role="admin", name="demo", actor=traffic.ACTOR)
-        self.stdout.write(WELCOME.format(admin=admin, member=member, key=key) + "\n")
+        trial = {"call_key": gateway.start(), "url": url, "python": os.path.relpath(sys.executable)}
+        self.stdout.write(WELCOME.format(admin=admin, member=member, key=key, **trial) + "\n")

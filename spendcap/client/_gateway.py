@@ -1,0 +1,118 @@
+"""Setting up the gateway: its upstreams, and the keys that customers call it with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from urllib.parse import unquote
+
+from spendcap.client._calls import Calls, request
+from spendcap.client._records import read
+from spendcap.client._session import Session
+from spendcap.client._wire import Call, encode, moment, segment, stated
+from spendcap.errors import InvalidError
+from spendcap.rules.amounts import Labels
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upstream:
+    name: str
+    url: str
+    provider: str | None
+    default_output_tokens: int
+    min_output_tokens: int | None
+    has_key: bool
+    has_admin_key: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewKey:
+    """`key` is the secret, which the server never shows again."""
+
+    id: int
+    key: str = field(repr=False)
+    name: str
+    expires_at: datetime | None
+
+
+class _SecretCall(Call):
+    """Its body has a provider's key, which no log or error may quote."""
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+class UpstreamCalls:
+    """These need an admin key."""
+
+    _session: Session
+
+    @request
+    def put_upstream(
+        self,
+        name: str,
+        *,
+        url: str | None = None,
+        key: str | None = None,
+        provider: str | None = None,
+        default_output_tokens: int | None = None,
+        min_output_tokens: int | None = None,
+        admin_key: str | None = None,
+    ) -> Upstream:
+        """Create an upstream, which needs `url` and `key`, or change the fields given."""
+        body = stated(
+            url=url,
+            key=key,
+            provider=provider,
+            default_output_tokens=default_output_tokens,
+            min_output_tokens=min_output_tokens,
+            admin_key=admin_key,
+        )
+        call = _SecretCall("PUT", _path(name), encode(body))
+        return read(Upstream, self._session.connection.send(call))
+
+    @request
+    def upstreams(self) -> list[Upstream]:
+        return [read(Upstream, row) for row in self._session.connection.results("/upstreams", {})]
+
+    @request
+    def delete_upstream(self, name: str) -> None:
+        self._session.connection.send(Call("DELETE", _path(name)))
+
+    @request
+    def revoke_key(self, key_id: int) -> None:
+        self._session.connection.send(Call("DELETE", f"/keys/{segment(str(key_id), 'key_id')}"))
+
+
+class KeyCalls(Calls):
+    @request
+    def create_call_key(
+        self,
+        name: str = "",
+        *,
+        labels: Labels | None = None,
+        may_label: Sequence[str] | None = None,
+        upstreams: Sequence[str] | None = None,
+        models: Sequence[str] | None = None,
+        expires_at: datetime | None = None,
+    ) -> NewKey:
+        """A key for the gateway that is safe to hand to this tenant's customer.
+
+        It has no idempotency key, since a replay could not show the secret. If an answer is lost,
+        a key that nobody knows stays in the list.
+        """
+        lists = stated(may_label=may_label, upstreams=upstreams, models=models)
+        if bare := next((each for each in lists if isinstance(lists[each], str)), None):
+            raise InvalidError("must be a list of names", field=bare)
+        body = stated(
+            role="call",
+            tenant=unquote(self._path.rpartition("/")[2]),
+            name=name,
+            labels=labels and dict(labels),
+            expires_at=moment(expires_at, "expires_at"),
+            **{each: list(names) for each, names in lists.items()},
+        )
+        return read(NewKey, self._connection.send(Call("POST", "/keys", encode(body))))
+
+
+def _path(name: str) -> str:
+    return f"/upstreams/{segment(name, 'name')}"

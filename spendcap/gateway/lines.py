@@ -1,0 +1,68 @@
+"""A first call through the gateway, ready to paste: for curl, Python and Node."""
+
+import json
+import shlex
+
+from spendcap.gateway.dialects import Dialect
+
+# Each name in braces is filled in as a JSON string, which Python and JavaScript both read.
+_PYTHON = {
+    "openai": """from openai import OpenAI
+
+client = OpenAI(base_url={url}, api_key={key})
+answer = client.chat.completions.create(model={model}, messages={messages})
+print(answer.choices[0].message.content)""",
+    "anthropic": """from anthropic import Anthropic
+
+client = Anthropic(base_url={url}, api_key={key})
+answer = client.messages.create(model={model}, max_tokens=300, messages={messages})
+print(answer.content[0].text)""",
+    "google": """from google import genai
+
+client = genai.Client(api_key={key}, http_options={{"base_url": {url}}})
+print(client.models.generate_content(model={model}, contents="Hello").text)""",
+}
+_NODE = {
+    "openai": """import OpenAI from "openai";
+
+const client = new OpenAI({{ baseURL: {url}, apiKey: {key} }});
+const answer = await client.chat.completions.create({{ model: {model}, messages: {messages} }});
+console.log(answer.choices[0].message.content);""",
+    "anthropic": """import Anthropic from "@anthropic-ai/sdk";
+
+const client = new Anthropic({{ baseURL: {url}, apiKey: {key} }});
+const answer = await client.messages.create({{
+  model: {model}, max_tokens: 300, messages: {messages} }});
+console.log(answer.content[0].text);""",
+    "google": """import {{ GoogleGenAI }} from "@google/genai";
+
+const client = new GoogleGenAI({{ apiKey: {key}, httpOptions: {{ baseUrl: {url} }} }});
+const answer = await client.models.generateContent({{ model: {model}, contents: "Hello" }});
+console.log(answer.text);""",
+}
+_MESSAGES = [{"role": "user", "content": "Hello"}]
+
+
+def ready_lines(dialect: Dialect, url: str, key: str, model: str) -> dict[str, str]:
+    """`url` is the gateway's for one upstream."""
+    body: dict[str, object] = {"model": model, "max_tokens": 300, "messages": _MESSAGES}
+    headers = ["Content-Type: application/json"]
+    if dialect.sdk == "anthropic":
+        path = "/v1/messages"
+        headers += [f"x-api-key: {key}", "anthropic-version: 2023-06-01"]
+    elif dialect.sdk == "google":
+        path = f"/v1beta/models/{model}:generateContent"
+        body = {"contents": [{"parts": [{"text": "Hello"}]}]}
+        headers += [f"x-goog-api-key: {key}"]
+    else:
+        url, path = url + dialect.models_path.removesuffix("/models"), "/chat/completions"
+        del body["max_tokens"]  # which reasoning models reject
+        headers += [f"Authorization: Bearer {key}"]
+    words = [["curl", url + path], *(["-H", each] for each in headers), ["-d", json.dumps(body)]]
+    values = {"url": url, "key": key, "model": model, "messages": _MESSAGES}
+    quoted = {name: json.dumps(value) for name, value in values.items()}
+    return {
+        "curl": " \\\n  ".join(map(shlex.join, words)),
+        "Python": _PYTHON[dialect.sdk].format_map(quoted),
+        "Node": _NODE[dialect.sdk].format_map(quoted),
+    }

@@ -1,0 +1,128 @@
+"""Upstreams and `call` keys in the admin and from the client."""
+
+import html
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from django.contrib.admin.models import LogEntry
+
+from spendcap import services
+from spendcap.direct import DirectClient
+from spendcap.errors import InvalidError
+from spendcap.gateway.dialects import dialect_of
+from spendcap.gateway.lines import ready_lines
+from spendcap.models import ApiKey, AuditEvent, Upstream
+from spendcap.rules.permits import Permit
+from spendcap.setup.encryption import decrypt
+from spendcap.setup.keys import authenticate
+from tests.admin.pages import Page, Staff
+from tests.client.providers import GPT, WORDS
+from tests.gateway.shop import PROVIDER_KEY
+from tests.gateway.test_sdks import NODE
+
+
+@pytest.fixture
+def ada(db):
+    return Staff()
+
+
+def stored_key():
+    return decrypt(Upstream.objects.get().encrypted_key, "")
+
+
+def test_a_providers_key_goes_in_and_never_comes_out(ada, settings):
+    form = ada.open("upstream/add/")
+    assert form.save(name="a", url="https://example.com").errors == {"key": "Is required."}
+    failed = form.save(name="a", url="example.com", key=PROVIDER_KEY)
+    assert failed.errors.keys() == {"url"}
+    assert form.save(name="a", url="https://example.com", key=PROVIDER_KEY).saved
+    assert form.save(name="a", url="https://example.org", key="k").errors.keys() == {"name"}
+
+    page = ada.edit(Upstream.objects.get())
+    assert "given again" in page.save(url="https://example.org").errors["key"]
+    assert page.save(min_output_tokens="50").saved
+    assert (stored_key(), Upstream.objects.get().min_output_tokens) == (PROVIDER_KEY, 50)
+    logs = [list(model.objects.values()) for model in (AuditEvent, LogEntry)]
+    assert PROVIDER_KEY not in f"{failed.html} {page.html} {ada.open('upstream/').html} {logs}"
+
+    settings.SECRET_KEY = "another"
+    bo = Staff(name="bo")
+    assert "cannot be decrypted" in bo.open("upstream/").text
+    assert bo.edit(Upstream.objects.get()).save(no_key="on").saved
+    assert stored_key() == ""
+
+
+@pytest.mark.parametrize(
+    ("suffix", "statuses", "said"),
+    [
+        ("", [200, 401], "works: it lists its models for this key"),
+        ("", [200, 200], "may work: it lists its models to anybody"),
+        ("", [401], "does not work: the provider rejects the key"),
+        ("/v1", [404], "Leave the version off"),
+        ("", [], "does not work: 127.0.0.1 is not a public address"),
+    ],
+)
+def test_a_button_tests_an_upstream(ada, provider, settings, suffix, statuses, said):
+    settings.SPENDCAP_ALLOWED_NETWORKS = ["127.0.0.1/32"] if statuses else []
+    row, _ = services.put_upstream("a", url=provider.url + suffix, key=PROVIDER_KEY)
+    for status in statuses:
+        provider.answers(status, {"data": [], "echo": PROVIDER_KEY})
+    [url] = re.findall(r'action="([^"]+/test/)"', ada.edit(row).html)
+    assert Staff("view_upstream", name="viewer").client.post(url).status_code == 403
+    page = Page(ada.client, url, ada.client.post(url, follow=True))
+    assert said in page.text
+    assert PROVIDER_KEY not in page.html
+    assert len(provider.requests) == len(statuses)
+
+
+def test_a_new_call_key_comes_with_its_first_call(ada, acme):
+    for name in ("mine", "other"):
+        services.put_upstream(name, url="https://api.anthropic.com", key="k")
+    typed = {"upstreams": "mine", "models": "gpt-4o, claude-x", "labels": "user=42"}
+    form = ada.open("apikey/add/")
+    assert form.save(tenant=acme.pk, models="gpt-4o").errors.keys() == {"models"}
+    page = form.save(role="call", tenant=acme.pk, **typed)
+    secret = re.findall(r"sc_[\w-]{43}", page.html)[0]
+    assert authenticate(secret).permit == Permit({"user": "42"}, (), ("mine",), (GPT, "claude-x"))
+    curl, python, node = map(html.unescape, re.findall(r"<pre.*?>(.*?)</pre>", page.html, re.S))
+    for text in (curl, python, node):
+        assert all(each in text for each in (secret, "//testserver/gateway/mine", '"claude-x"'))
+    assert "No cap covers acme" in page.text
+    assert "models: gpt-4o, claude-x" in ada.edit(ApiKey.objects.get()).text
+
+
+@pytest.mark.parametrize(
+    ("maker", "language"),
+    [("openai", "Python"), ("openai", "Node")]
+    + [(maker, "curl") for maker in ("openai", "anthropic", "google")],
+)
+def test_ready_lines_run_as_they_are(shop, maker, language):
+    if language == "Node" and not (NODE / "node_modules").exists():
+        pytest.skip("needs openai's npm package")
+    dialect = dialect_of(Upstream(url="https://example.com", provider=maker))
+    text = ready_lines(dialect, shop.url, shop.secret, dialect.model)[language]
+    command = {
+        "curl": ["sh", "-c", f"{text} --silent --compressed"],
+        "Python": [sys.executable, "-c", text],
+        "Node": ["node", "--input-type=module", "-e", text],
+    }[language]
+    env = os.environ | {"no_proxy": "*"}
+    assert "".join(WORDS) in subprocess.check_output(command, cwd=NODE, env=env, text=True)
+
+
+def test_the_client_sets_up_upstreams_and_call_keys(acme):
+    with DirectClient() as admin:
+        made = admin.put_upstream("a", url="https://example.com", key=PROVIDER_KEY)
+        assert (admin.upstreams(), stored_key()) == ([made], PROVIDER_KEY)
+        admin.delete_upstream("a")
+        assert admin.upstreams() == []
+        with pytest.raises(InvalidError, match="models"):
+            admin.tenant("acme").create_call_key(models=GPT)
+        key = admin.tenant("acme").create_call_key("web", labels={"user": "42"}, models=[GPT])
+        assert authenticate(key.key).permit == Permit({"user": "42"}, models=(GPT,))
+        assert key.key not in repr(key)
+        admin.revoke_key(key.id)
+        assert ApiKey.objects.get().revoked_at
