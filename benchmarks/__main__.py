@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import bills, claims, gateway, transport
+from benchmarks import billing, bills, claims, gateway, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -16,6 +16,7 @@ GROUPS = {
     "transport": transport.own_time,
     "gateway": gateway.calls,
     "litellm": gateway.litellm,
+    "billing": billing.prepaid,
     "refusals": claims.refusals,
     "neighbours": claims.neighbours,
     "bills": bills.month,

@@ -94,9 +94,8 @@ def _check_months(row: models.Balance) -> Iterator[str]:
             within = Q((f"{date}__gte", start), (f"{date}__lt", end))
             if column == "lapsed":  # what expires as a month ends lapses in that month
                 expired = Q(until_month=None, ended_at__gt=start, ended_at__lte=end)
-                within = Q(within, voided=True) | Q(
-                    expired | Q(until_month=month + 1), voided=False
-                )
+                expired |= Q(until_month=month + 1)
+                within = Q(within, voided=True) | Q(expired, voided=False)
             wanted |= exact_sum(f"in_{month}", F(amount), filter=within)
         sums = source.aggregate(**wanted) if wanted else {}
         for month in span[1:]:

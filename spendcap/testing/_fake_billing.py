@@ -36,7 +36,8 @@ def answer(
                 raise NotFoundError(f"tenant {tenant.slug} has no tariff of its own")
             tenant.tariff = None
         case ["POST", "credits"]:
-            return _show(tenant, _credits(tenant)[_add(tenant, check(CreditBody, body), key)])
+            added = _add(tenant, check(CreditBody, body), key)
+            return _show(tenant, _credits(tenant)[added])
         case ["GET", "credits"]:
             found = sorted(_credits(tenant).values(), key=lambda c: (c.created_at, c.number))
             shown = [_show(tenant, c) for c in found if c.meter == query.get("meter", c.meter)]

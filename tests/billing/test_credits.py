@@ -5,7 +5,6 @@ from django.core import mail
 from django.db import IntegrityError, connection
 from django.db.models import F
 from django.db.transaction import atomic
-from django.test.utils import CaptureQueriesContext
 
 from spendcap import errors, models, services, tasks
 from spendcap.alerts import deliveries, sending
@@ -177,10 +176,16 @@ def test_refusals_alert_once_until_the_next_credit():
 
 def test_a_cycle_makes_the_same_queries_with_a_tariff_and_many_credits():
     def cycle():
-        with CaptureQueriesContext(connection) as queries:
+        queries = []
+
+        def note(execute, sql, *rest):
+            queries.append(sql)
+            return execute(sql, *rest)
+
+        with connection.execute_wrapper(note):
             claim = services.claim("acme", amounts={"usd": 1})
             services.settle("acme", claim.id, amounts={"usd": "0.5"})
-        return [query["sql"] for query in queries]
+        return queries
 
     without = cycle()
     services.put_tariff(tenant="acme", meter="credits", rates={"usd": 4})

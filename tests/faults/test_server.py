@@ -22,8 +22,9 @@ def site(tmp_path_factory):
         yield install
 
 
-def test_the_web_processes_are_killed(site):
-    with Traffic(site, site.admin_key, [site.web.url]).running() as traffic:
+@pytest.mark.parametrize("period", ["lifetime", "balance"])
+def test_the_web_processes_are_killed(site, period):
+    with Traffic(site, site.admin_key, [site.web.url], period).running() as traffic:
         for process in site.web.web_processes():
             process.kill()
     assert traffic.unanswered["no reply"]

@@ -17,6 +17,7 @@ ONE = {"amounts": {"bytes": 1}}
 
 class Traffic:
     def __init__(self, install, key, urls, period="lifetime"):
+        """With the `period` "balance", it is credits that run out, under a tariff."""
         self.install, self.urls, self.tenant = install, urls, f"/api/v1/tenants/{uuid4().hex}"
         self.http = httpx2.Client(
             headers={"Authorization": f"Bearer {key}"}, timeout=60, trust_env=False
@@ -24,8 +25,19 @@ class Traffic:
         self.settled, self.spent, self.unanswered = [], [], Counter()
         self._fault_over, self._stopped = threading.Event(), threading.Event()
         self.call("PUT", "", {}).raise_for_status()
-        cap = {"meter": "bytes", "amount": CAP, "period": period}
-        self.call("PUT", "/caps/limit", cap).raise_for_status()
+        if period == "balance":
+            self._prepay()
+        else:
+            cap = {"meter": "bytes", "amount": CAP, "period": period}
+            self.call("PUT", "/caps/limit", cap).raise_for_status()
+
+    def _prepay(self):
+        meter = f"{self.urls[0]}/api/v1/meters/credits"
+        self.http.put(meter, json={"decimals": 0}).raise_for_status()
+        self.call("PUT", "/tariff", {"meter": "credits", "rates": {"bytes": 3}}).raise_for_status()
+        for _ in range(3):
+            credit = {"meter": "credits", "amount": CAP, "reason": "paid"}
+            self.call("POST", "/credits", credit).raise_for_status()
 
     def call(self, method, path, body=None, key=None, url=None):
         headers = {"Idempotency-Key": key} if key else {}

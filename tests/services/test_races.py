@@ -97,6 +97,21 @@ def test_parallel_callers_do_not_all_pass_one_check(acme, expect):
     expect(granted(10, 5, "0.10"), 10)
 
 
+def test_parallel_callers_do_not_all_spend_one_credit(acme, expect):
+    services.put_meter("billed", decimals=2)
+    services.put_tariff(tenant="acme", meter="billed", rates={"usd": "1.3"})
+    services.add_credit("acme", meter="billed", amount="0.65", reason="paid")
+    expect(granted(6, 2, "0.10"), 5)
+
+
+def test_a_webhook_that_comes_many_times_at_once_adds_one_credit(acme):
+    def pay(index):
+        order = {"meter": "usd", "amount": 5, "reason": "paid", "idempotency_key": "pi_1"}
+        return services.add_credit("acme", **order)[1]
+
+    assert (sum(in_processes(4, pay)), services.balances("acme")["usd"].balance) == (1, 5)
+
+
 def test_a_new_tenants_first_burst_does_not_escape(expect):
     services.put_plan("trial", default=True)
     dollar_cap("0.30", "lifetime", plan="trial")

@@ -1,0 +1,25 @@
+"""Jobs under a tariff and a balance."""
+
+from math import ceil
+
+from spendcap import services
+from tests.jobs.helpers import booked, ending, run
+
+
+def prepay(amount, **rates):
+    services.put_meter("credits", decimals=0)
+    services.put_tariff(tenant="acme", meter="credits", rates=rates)
+    services.add_credit("acme", meter="credits", amount=amount, reason="paid")
+
+
+def test_a_fetch_pays_for_what_it_read_and_not_for_what_it_held(site, messages):
+    prepay(1000, attempts=1, bytes="0.01")
+    job = run("fetch", urls=[site.page("/", b"x" * 950)])
+    assert booked(job)["credits"] == len(site.requests) + ceil(site.bytes / 100)
+
+
+def test_a_judge_job_stops_when_the_balance_is_spent(judge, messages):
+    prepay(2, attempts=1)
+    job = run("judge", states=["a", "b", "c"])
+    assert (judge.requests, ending(job)[1]) == (2, "budget_exceeded")
+    assert services.balances("acme")["credits"].balance == 0
