@@ -8,11 +8,12 @@ from msgspec import Struct
 from spendcap.api import wire
 from spendcap.errors import SpendcapError
 from spendcap.ledger.claims import Outcome
+from spendcap.ledger.prices import StoredPrices
 from spendcap.ledger.requests import Reader
 from spendcap.reports import records
 from spendcap.rules.bodies import BatchBody
 from spendcap.rules.fields import check
-from spendcap.rules.operations import Open, Operation, Prices
+from spendcap.rules.operations import Open, Operation
 from spendcap.setup.keys import Caller
 
 
@@ -55,7 +56,7 @@ def read(
     action: str,
     body: object,
     name: str | None,
-    prices: Prices | None = None,
+    prices: StoredPrices | None = None,
 ) -> Asked:
     """`name` is the idempotency key of a claim or a spend, and else the claim's id."""
     reader = Reader(tenant, may_backdate=caller.role == "admin", prices=prices)

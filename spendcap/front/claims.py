@@ -9,9 +9,9 @@ from spendcap.front.asgi import Receive, Scope, Send, header, respond
 from spendcap.front.django_side.messages import SMALL_BODY_BYTES, Bodies, HungUpError
 from spendcap.front.writer import Request, Writer
 from spendcap.ledger.groups import as_error
+from spendcap.ledger.prices import StoredPrices
 from spendcap.reports.front_metrics import LATENCY
 from spendcap.rules.limits import MAX_BODY_BYTES
-from spendcap.rules.operations import Prices
 from spendcap.setup.keys import Caller
 
 # Under /api/v1. These are routes of `api/routes.py`, and a test holds the two together.
@@ -46,7 +46,7 @@ class Claims:
     ) -> wire.Answer:
         tenant, action = path["tenant"], path["change"] or path["new"].removesuffix("s")
 
-        def read(caller: Caller, prices: Prices) -> operations.Asked:
+        def read(caller: Caller, prices: StoredPrices) -> operations.Asked:
             check_access(caller, "spend", {"tenant": tenant, "claim": path["claim"] or ""})
             name = path["claim"] or key
             return operations.read(caller, tenant, action, wire.parse(raw), name, prices)

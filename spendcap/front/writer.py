@@ -19,9 +19,9 @@ from spendcap.errors import SpendcapError, UnavailableError
 from spendcap.front.lanes import Lane
 from spendcap.ledger import groups
 from spendcap.ledger.claims import Outcome
-from spendcap.ledger.prices import price_list
+from spendcap.ledger.prices import StoredPrices, price_list
 from spendcap.reports.front_metrics import GROUP_SIZE, WAITING
-from spendcap.rules.operations import Operation, Prices
+from spendcap.rules.operations import Operation
 from spendcap.setup.keys import Caller, authenticate_all
 
 DEADLINE_SECONDS = 5
@@ -48,7 +48,7 @@ class Request(Generic[A]):
 
     tenant: str
     secret: str
-    read: Callable[[Caller, Prices], A]
+    read: Callable[[Caller, StoredPrices], A]
     size: int = 0  # of its body
     asked: A | None = None  # what `read` gave
     caller: Caller | None = None  # if its key was checked before, and is not to be again

@@ -68,7 +68,7 @@ def _bodies(
         first.estimated |= first.usd is None and (held.incomplete or len(used) > held.claims)
         first.context = _context(first.context, held)
         parts = [first, *used[1:], *[None] * others][: held.claims]
-        return [part and part.body(request.provider) for part in parts]
+        return [part.body(request.provider) if part else None for part in parts]
 
     if held.strict:
         return [{} for _ in range(held.claims)]
