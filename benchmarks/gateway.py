@@ -20,7 +20,7 @@ from benchmarks.provider import EVENTS
 from tests.harness.install import free_port, wait_for
 
 OPEN_STREAMS = 1000
-LITELLM = "litellm[proxy]==1.114.2"
+LITELLM = "litellm[proxy]==1.108.22"
 _ROOT, _PATH = "/gateway/fake", "/v1/chat/completions"
 _OPEN = "SELECT 1 FROM spendcap_claim WHERE state = 'held' AND labels ? 'key' LIMIT 1"
 _LITELLM_KEY = "sk-only-for-the-benchmark"

@@ -7,6 +7,7 @@ from spendcap.client._calls.people import Erasure, RefusalRecord, TopUp
 from spendcap.client._calls.statements import Statement
 from spendcap.client._claim import Claim
 from spendcap.client._client import Client
+from spendcap.client._gateway import NewKey, Upstream
 from spendcap.client._instrument import Instrumentation
 from spendcap.client._records import BudgetLine, ClaimRecord, Job, Usage
 from spendcap.client._refusal import refusal
@@ -30,12 +31,14 @@ __all__ = [
     "Instrumentation",
     "Job",
     "MeteringTransport",
+    "NewKey",
     "Reconciled",
     "RefusalRecord",
     "Statement",
     "Tenant",
     "TenantSpendCap",
     "TopUp",
+    "Upstream",
     "Usage",
     "labels",
     "refusal",

@@ -13,6 +13,7 @@ from spendcap.client._calls.reports import ReportCalls
 from spendcap.client._calls.setup import SetupCalls
 from spendcap.client._calls.statements import StatementCalls
 from spendcap.client._claim import Claim
+from spendcap.client._gateway import KeyCalls
 from spendcap.client._records import Job
 from spendcap.client._spend_cap import TenantSpendCap
 from spendcap.client._transport import Inner, MeteringTransport
@@ -31,6 +32,7 @@ class TenantBase(
     BillingCalls,
     ClaimCalls,
     JobCalls,
+    KeyCalls,
     PeopleCalls,
     ReportCalls,
     SetupCalls,
