@@ -119,8 +119,9 @@ class BaseAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
         filters: Any = super().get_list_filter(request)
         return [days_filter(each) if each in moments else each for each in filters]
 
-    def get_actions(self, request: HttpRequest) -> dict[str, Any]:
-        actions = super().get_actions(request)
+    def get_actions(self, request: HttpRequest, action_location: Any = None) -> dict[str, Any]:
+        where = {} if action_location is None else {"action_location": action_location}
+        actions = super().get_actions(request, **where)  # Django takes it from 6.1 on
         actions.pop("delete_selected", None)  # it would go round the services
         return actions
 
