@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import billing, bills, claims, gateway, transport
+from benchmarks import billing, bills, claims, gateway, statements, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -20,6 +20,7 @@ GROUPS = {
     "refusals": claims.refusals,
     "neighbours": claims.neighbours,
     "bills": bills.month,
+    "statements": statements.statements,
     "sqlite": claims.sqlite,
     "soak": claims.soak,
 }

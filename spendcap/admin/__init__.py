@@ -2,6 +2,7 @@
 
 from spendcap.admin import (  # noqa: F401
     alerts,
+    billing,
     bills,
     corrections,
     events,

@@ -182,4 +182,12 @@ def test_every_page_is_accessible_and_fits_a_phone(page, demo):
     page.get_by_role("link", name="Judge").click()
     expect(page.get_by_text("5 of 5")).to_be_visible()
     check()
+    for path in ("/margins/", "/tenants/pebble/", "/tenants/pebble/statements/"):
+        assert page.goto(path).ok
+        check()
+    page.locator("tbody a").nth(1).click()
+    expect(page.get_by_role("button", name="Print")).to_be_visible()
+    check()
+    page.emulate_media(media="print")
+    expect(page.get_by_role("navigation")).to_have_count(0)
     assert faults == []

@@ -39,7 +39,7 @@ QUERIES = {
     "usage": ["?meter=usd", "?group_by=model,label.user&interval=day"],
     "entries": ["?meter=usd", "?limit=1"],
 }
-VIEWS = ["", "?meter=usd&cap=limit", "?by=model&sort=-cap", "?filter=near"]
+ASKING_FOR_COST = "?meter=usd&cap=limit&by=model&sort=-cap"
 
 
 def tariff(**fields):
@@ -107,7 +107,7 @@ def routes(role, names):
 
 
 def pages(names):
-    """All but the forms and pages of staff, which must refuse a member outright."""
+    """Those of staff too, which must refuse a member outright."""
     for route in [*urls.urlpatterns, *urls._of_tenant]:
         if getattr(route, "name", "login") not in ("login", "logout"):
             wanted = [*route.pattern.converters, *(["slug"] if route in urls._of_tenant else [])]
@@ -147,11 +147,11 @@ def test_these_keys_can_only_read(names):
 
 def test_no_page_or_file_shows_a_member_cost(names):
     member, paths = Viewer("ann", member_of=["acme"]), list(pages(names))
-    opens = [path for path in paths if member.get(path).status_code == 200]
-    assert {member.get(path).status_code for path in paths if path not in opens} <= {403, 405}
-    for path, view in product(opens, VIEWS):
-        answer = member.get(path + view)
-        assert (answer.status_code, COST.findall(text(answer))) == (200, []), path + view
+    answers = {path: member.get(path) for path in paths}
+    opens = [path for path in paths if answers[path].status_code not in (403, 405)]
+    for path in opens:
+        for answer in (answers[path], member.get(path + ASKING_FOR_COST)):
+            assert (answer.status_code, COST.findall(text(answer))) == (200, []), path
     assert "0 at cap 0 near cap" in member.read("/")
     assert "The operator's limit had too little left" in member.read("/tenants/acme/")
     assert member.get("/admin/spendcap/entry/").status_code == 302

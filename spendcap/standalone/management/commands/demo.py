@@ -14,7 +14,7 @@ from spendcap import conf, services
 from spendcap.ledger import rollups
 from spendcap.management.base import SpendcapCommand
 from spendcap.standalone import first_start
-from spendcap.standalone.demo import bills, gateway, jobs, traffic
+from spendcap.standalone.demo import bills, gateway, jobs, selling, traffic
 
 MARK = "demo.lock"
 WELCOME = """
@@ -22,6 +22,7 @@ Sign in as   admin
 Password     {admin}
 
 To see only Acme Research, read-only, sign in as "member" with {member}
+To see what a paying customer sees, sign in as "customer" with that password too
 An admin key for the API: {key}
 
 A call key with 2 cents to spend at a fake provider. To see a stock SDK refused at that cap:
@@ -62,6 +63,7 @@ class Command(SpendcapCommand):
         self.stdout.flush()
         first_start.migrate()
         admin, member = first_start.create_first_admin(), secrets.token_urlsafe(15)
+        selling.two_months()
         traffic.last_month()
         jobs.run()
         traffic.today()
@@ -69,6 +71,8 @@ class Command(SpendcapCommand):
         rollups.fold()
         user = User.objects.create_user("member", password=member)
         services.set_members("acme", [user], actor=traffic.ACTOR)
+        customer = User.objects.create_user("customer", password=member)
+        services.set_members("pebble", [customer], actor=traffic.ACTOR)
         _, key = services.create_key(role="admin", name="demo", actor=traffic.ACTOR)
         trial = {"call_key": gateway.start(), "url": url, "python": os.path.relpath(sys.executable)}
         self.stdout.write(WELCOME.format(admin=admin, member=member, key=key, **trial) + "\n")
