@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import billing, bills, claims, gateway, statements, transport
+from benchmarks import billing, bills, claims, gateway, people, statements, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -21,6 +21,8 @@ GROUPS = {
     "neighbours": claims.neighbours,
     "bills": bills.month,
     "statements": statements.statements,
+    "overrides": people.overrides,
+    "erasure": people.erasure,
     "sqlite": claims.sqlite,
     "soak": claims.soak,
 }

@@ -5,6 +5,7 @@ from spendcap.admin import (  # noqa: F401
     billing,
     bills,
     corrections,
+    erasures,
     events,
     jobs,
     keys,

@@ -12,7 +12,7 @@ _SECTIONS = {
     "Billing": ["Tariff", "Allowance", "Credit", "Balance"],
     "Access": ["ApiKey", "User", "Group", "AccessAttempt"],
     "Set-up": ["Upstream", "Price", "Meter", "Destination"],
-    "Records": ["Claim", "Entry", "Refusal", "Counter", "Bill", "AuditEvent"],
+    "Records": ["Claim", "Entry", "Refusal", "Counter", "Bill", "AuditEvent", "Erasure"],
     "Jobs and alerts": ["Job", "JobResult", "Alert", "Delivery"],
 }
 _ALWAYS_EMPTY = ("AccessLog", "AccessFailureLog")  # django-axes is set to write neither
