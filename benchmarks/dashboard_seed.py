@@ -18,7 +18,6 @@ from typing import Any
 from uuid import uuid4
 
 import django
-from msgspec.structs import asdict
 
 DAYS = 30
 UNFOLDED_CALLS = 100
@@ -46,23 +45,23 @@ def write(some: list[tuple[int, datetime, Any, Any]]) -> None:
     from spendcap import models
     from spendcap.db.database import Database, Writes
     from spendcap.db.locks import transaction
+    from spendcap.ledger import entries
     from spendcap.rules.claims import Booked, Claim
 
-    database, claims, entries, refusals = Database(), [], [], {}
+    writes, refusals = Writes(), []
     for number, (tenant_id, moment, labels, amounts) in enumerate(some):
         booked = {meter: Booked(amount) for meter, amount in amounts.items()}
         claim = Claim(uuid4().hex, amounts, labels, moment, moment, state="settled", booked=booked)
-        whose = {"tenant_id": tenant_id, "labels": labels}
-        claims.append({**asdict(claim), **whose})
-        entry = {**whose, "claim_id": claim.id, "kind": "spend", "at": moment, "booked_at": moment}
-        entries += [{**entry, "meter": meter, **asdict(part)} for meter, part in booked.items()]
+        writes.add(models.Claim, [claim], tenant_id=tenant_id)
+        rows = entries.of_claim(None, claim, "spend")
+        writes.add(models.Entry, rows, tenant_id=tenant_id, booked_at=moment)
         if number % 50 == 0:
-            texts = dict.fromkeys(["source", "cap_name", "value", "meter", "detail"], "")
-            refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, **texts}
-            refusals[number] = {**whose, **refusal, "minute": moment, "last_at": moment}
+            refusal = {"code": "tenant_frozen", "shadow": False, "count": 3, "labels": labels}
+            when = {"minute": moment, "last_at": moment}
+            refusals.append(models.Refusal(tenant_id=tenant_id, **refusal, **when))
     with transaction():
-        writes = Writes().add(models.Claim, claims).add(models.Entry, entries)
-        database.write(writes.add(models.Refusal, [*refusals.values()]))
+        Database().write(writes)
+        models.Refusal.objects.bulk_create(refusals)
 
 
 def build_counters() -> None:
