@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import billing, bills, claims, gateway, people, statements, transport
+from benchmarks import billing, bills, claims, gateway, idle, people, stalls, statements, transport
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -25,6 +25,8 @@ GROUPS = {
     "erasure": people.erasure,
     "sqlite": claims.sqlite,
     "soak": claims.soak,
+    "idle": idle.idle,
+    "stalls": stalls.stalls,
 }
 
 

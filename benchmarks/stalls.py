@@ -32,43 +32,43 @@ _SHORT = "'user-' || n"
 _EMOJI = (
     "repeat('🙂', 190) || translate(lpad(n::text, 10, '0'), '0123456789', '🌑🌒🌓🌔🌕🌖🌗🌘🌙🌚')"
 )
-_FOLDED = "SELECT FROM spendcap_watermark WHERE entry_id = (SELECT max(id) FROM spendcap_entry)"
+_FOLDED = "SELECT 1 FROM spendcap_watermark WHERE entry_id = (SELECT max(id) FROM spendcap_entry)"
 _REPORTS = """
-    SELECT FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'
+    SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND state = 'active'
     AND pid != pg_backend_pid() AND query LIKE '%GROUP BY%' AND query LIKE '%''user''%'
 """
 
 
 def stalls(bench: Bench, site: Site) -> None:
+    """It leaves a large ledger and a platform cap behind, so it runs last."""
     count = bench.options.entries
-    with bench.site("stalls", 2 * bench.options.tenants) as own:
-        scene = _Scene(bench, own)
-        print("\n| while | it takes, s | slowest claim, ms | of another tenant | target |")
-        print("|---|--:|--:|--:|---|")
-        histories = {
-            "some": (count, _SHORT),
-            "emoji": (count, _EMOJI),
-            "many": (count * 10, _SHORT),
-        }
-        for slug, (values, user) in histories.items():
-            scene.add_history(slug, values, user)
-            case = f"a `per` cap is added over {values:,} values"
-            add = partial(scene.put, f"/tenants/{slug}/caps/each", per="user", **LARGE_CAP)
-            scene.watch(case + " of 200 emoji" * (user == _EMOJI), slug, add)
-        move = partial(scene.put, "/tenants/many", time_zone="Asia/Tokyo")
-        scene.watch("that tenant's zone changes", "many", move)
-        scene.watch("16 reports by user are asked for, and hang up", "many", scene.abandon_reports)
-        scene.add_holds("some", count)
-        scene.watch(f"{count:,} holds expire at once", "some", partial(scene.expire, "some"))
-        add = partial(scene.put, "/platform/caps/all", **LARGE_CAP)
-        scene.watch("a platform cap is added over all of these", "many", add)
-        scene.watch("`verify` runs under it", "many", partial(own.server.install.run, "verify"))
-        print("", *scene.notes, sep="\n")
+    scene = _Scene(bench, site)
+    print("\n| while | it takes, s | slowest claim, ms | of another tenant | target |")
+    print("|---|--:|--:|--:|---|")
+    histories = {
+        "some": (count, _SHORT),
+        "emoji": (count, _EMOJI),
+        "many": (count * 10, _SHORT),
+    }
+    for slug, (values, user) in histories.items():
+        scene.add_history(slug, values, user)
+        case = f"a `per` cap is added over {values:,} values"
+        add = partial(scene.put, f"/tenants/{slug}/caps/each", per="user", **LARGE_CAP)
+        scene.watch(case + " of 200 emoji" * (user == _EMOJI), slug, add)
+    move = partial(scene.put, "/tenants/many", time_zone="Asia/Tokyo")
+    scene.watch("that tenant's zone changes", "many", move)
+    scene.watch("16 reports by user are asked for, and hang up", "many", scene.abandon_reports)
+    scene.add_holds("some", count)
+    scene.watch(f"{count:,} holds expire at once", "some", partial(scene.expire, "some"))
+    add = partial(scene.put, "/platform/caps/all", **LARGE_CAP)
+    scene.watch("a platform cap is added over all of these", "many", add)
+    scene.watch("`verify` runs under it", "many", partial(site.server.install.run, "verify"))
+    print("", *scene.notes, sep="\n")
 
 
 class _Scene:
     def __init__(self, bench: Bench, site: Site) -> None:
-        self._sql = partial(bench.postgres.execute, database="stalls")
+        self._sql = partial(bench.postgres.execute, database="small")
         self._server, self._other = site.server, site.tenants[0][0]
         self._key = site.server.install.key()
         self._api = site.server.api(self._key)
@@ -128,7 +128,9 @@ class _Scene:
         wait_for(lambda: self._api.get(f"{claims}/{hold}").json()["state"] == "expired")
         late = time.perf_counter() - due
         self.notes.append(f"Another tenant's hold expired {late:.1f} s late (target: under 5).")
-        wait_for(lambda: not self._sql(f"SELECT FROM spendcap_claim WHERE {held} LIMIT 1"), "", 900)
+        wait_for(
+            lambda: not self._sql(f"SELECT 1 FROM spendcap_claim WHERE {held} LIMIT 1"), "", 900
+        )
 
     def abandon_reports(self) -> None:
         key = self.post("/keys", role="read")["key"]
