@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from spendcap import services
 from spendcap.models import Entry, Tenant
-from spendcap.reports import exports, workings
+from spendcap.reports import exports, streaming, workings
 from spendcap.rules.cells import from_cell, labels_to_cell, to_cell
 from tests.harness.api import Api
 
@@ -175,7 +175,7 @@ def test_behind_a_pooler_the_cursor_lives_in_one_transaction(transactional_db, m
     chunks.close()  # the reader hangs up
     assert (cursors(), connection.in_atomic_block) == ([], False)
 
-    monkeypatch.setattr(exports, "_long_downloads", BoundedSemaphore(0))
+    monkeypatch.setattr(streaming, "_long_downloads", BoundedSemaphore(0))
     assert Api().get("/entries.csv").status_code == 503
     assert (cursors(), connection.in_atomic_block) == ([], False)
 
