@@ -15,7 +15,7 @@ from spendcap.admin.base import ServiceAdmin
 from spendcap.admin.fields import MomentField
 from spendcap.admin.lists import TenantFilter
 from spendcap.dashboard.access import actor
-from spendcap.models import ApiKey
+from spendcap.models import ApiKey, Plan
 
 ROLES = {
     "call": "call: use the gateway, for one tenant",
@@ -31,6 +31,15 @@ class KeyForm(permits.PermitForm):
         help_text="A spend key is trusted to report truthfully. Give customers call or read keys.",
     )
     expires_at = MomentField(if_empty="never")
+    on_plans = forms.MultipleChoiceField(
+        label="Plans",
+        choices=lambda: [(plan.slug, str(plan)) for plan in Plan.objects.all()],
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        help_text="It may put new tenants on these. None ticked: any plan, even one with no caps.",
+    )
+
+    service_names = {**permits.PermitForm.service_names, "plans": "on_plans"}
 
     class Meta:
         help_texts = {"tenant": "Empty: the key reaches all tenants."}
@@ -42,7 +51,10 @@ class SuperuserKeyForm(KeyForm):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         role: Any = self.fields["role"]
-        role.choices = ROLES | {"admin": "admin: everything, for all tenants"}
+        role.choices = ROLES | {
+            "provision": "provision: create tenants, and their call and read keys",
+            "admin": "admin: everything, for all tenants",
+        }
 
 
 @admin.register(ApiKey)
@@ -65,6 +77,7 @@ class KeyAdmin(ServiceAdmin):
     begins = display.column("begins with", lambda key: f"{key.prefix}…")
     reaches = display.column("tenant", lambda key: str(key.tenant or "all tenants"))
     allowed = display.column("as a call key", permits.describe)
+    its_plans = display.column("plans", lambda key: ", ".join(key.plans or ["any"]))
     created = display.moment_column("created", "created_at")
     expires = display.moment_column("expires", "expires_at")
     revoked = display.moment_column("revoked", "revoked_at")
@@ -83,6 +96,14 @@ class KeyAdmin(ServiceAdmin):
             kwargs["form"] = SuperuserKeyForm
         return super().get_form(request, *args, **kwargs)
 
+    def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
+        fieldsets = super().get_fieldsets(request, obj)
+        if obj and obj.role == "provision":
+            return [*fieldsets, (None, {"fields": ["its_plans"]})]
+        if not obj and getattr(request.user, "is_superuser", False):
+            return [*fieldsets, ("For a provision key", {"fields": ["on_plans"]})]
+        return fieldsets
+
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return False
 
@@ -97,6 +118,7 @@ class KeyAdmin(ServiceAdmin):
             role=typed["role"],
             tenant=typed["tenant"] and typed["tenant"].slug,
             expires_at=typed["expires_at"],
+            plans=typed["on_plans"] or None,
             idempotency_key=form.idempotency_key,
             actor=actor(request),
             **form.permit(),

@@ -113,6 +113,17 @@ class KeyCalls(Calls):
         )
         return read(NewKey, self._connection.send(Call("POST", "/keys", encode(body))))
 
+    @request
+    def create_read_key(self, name: str = "", *, expires_at: datetime | None = None) -> NewKey:
+        """A key that sees this tenant's budget and usage, and changes nothing."""
+        body = stated(
+            role="read",
+            tenant=unquote(self._path.rpartition("/")[2]),
+            name=name,
+            expires_at=moment(expires_at, "expires_at"),
+        )
+        return read(NewKey, self._connection.send(Call("POST", "/keys", encode(body))))
+
 
 def _path(name: str) -> str:
     return f"/upstreams/{segment(name, 'name')}"

@@ -31,6 +31,7 @@ def test_the_price_list_is_loaded_before_the_lock(boss, monkeypatch):
         locked.append(len(connection.atomic_blocks) > depth)
 
     monkeypatch.setattr(prices, "_find", find)
+    prices.model_name.cache_clear()
     assert boss.post(EDIT, {"amount": "20"}).status_code == 302
     assert locked[0] is False
 

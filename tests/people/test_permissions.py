@@ -12,7 +12,8 @@ from django.db.models import Q
 
 from spendcap import services
 from spendcap.groups import GROUPS, create_groups
-from spendcap.models import AuditEvent, Tenant
+from spendcap.models import AuditEvent, Balance, Bill, Tenant
+from spendcap.services import import_bill
 from tests.admin.pages import Page, Staff, row
 from tests.services.helpers import dollar_cap, spend
 
@@ -39,8 +40,13 @@ def tenant(fields=None, **named):
     return form("spendcap/tenant/{acme}/change/", fields, **named)
 
 
-def action(name):
-    return post("/admin/spendcap/tenant/", action=name, index="0", _selected_action="{acme}")
+def action(name, model="tenant", which="acme"):
+    chosen = {"action": name, "index": "0", "_selected_action": f"{{{which}}}"}
+    return post(f"/admin/spendcap/{model}/", **chosen)
+
+
+def change(model, **fields):
+    return form(f"spendcap/{model}/{{{model}}}/change/", fields)
 
 
 def add(model, **fields):
@@ -52,6 +58,7 @@ def delete(model, which):
 
 
 CAPS, TOP_UP = "/tenants/acme/caps", {"amount": "5", "reason": "goodwill"}
+POINTS, PROVIDER = {"meter": "points"}, "https://llm.example.com"
 # What it is, the permissions that it needs, the groups that may do it, and the request.
 ACTIONS = [
     ("freeze", "change_tenant", [SUPPORT], action("freeze")),
@@ -84,6 +91,25 @@ ACTIONS = [
     ("adjust", "add_adjustment", [FINANCE], add("adjustment", tenant="{acme}", **TOP_UP)),
     ("make a spend key", "add_apikey", [], add("apikey", role="spend")),
     ("make an admin key", SUPERUSER, [], add("apikey", role="admin")),
+    ("make a call key", "add_apikey", [], add("apikey", role="call", tenant="{acme}")),
+    ("make a provision key", SUPERUSER, [], add("apikey", role="provision")),
+    ("erase", "add_erasure", [], add("erasure", tenant="{acme}", labels="user=x", sure="on")),
+    ("give a credit", "add_credit", [FINANCE], add("credit", tenant="{acme}", **POINTS, **TOP_UP)),
+    ("void a credit", "delete_credit", [FINANCE], delete("credit", "credit")),
+    ("allow an overdraft", "change_balance", [FINANCE], change("balance", overdraft="9")),
+    ("end a balance", "delete_balance", [FINANCE], delete("balance", "balance")),
+    (
+        "add a tariff",
+        "add_tariff",
+        [FINANCE],
+        add("tariff", plan="{empty}", rates="usd=2", **POINTS),
+    ),
+    ("show cost", "change_tariff", [FINANCE], change("tariff", show_cost="on")),
+    ("delete a tariff", "delete_tariff", [FINANCE], delete("tariff", "tariff")),
+    ("raise an allowance", "change_allowance", [FINANCE], change("allowance", amount="99")),
+    ("delete a bill", "delete_bill", [FINANCE], action("forget", "bill", "bill")),
+    ("add an upstream", "add_upstream", [], add("upstream", name="a", url=PROVIDER, no_key="on")),
+    ("add a price", "add_price", [], add("price", model="mine", input="0", output="0")),
     ("revoke a key", "delete_apikey", [SUPPORT], delete("apikey", "key")),
     ("add a destination", "add_destination", [], add("destination", name="a", email="a@b.org")),
     ("make a superuser", SUPERUSER, [], form("auth/user/{plain}/change/", is_superuser="on")),
@@ -97,10 +123,17 @@ def ids():
     services.put_tenant("acme", plan="pro")
     dollar_cap(2, name="each", per="user")
     spend(1)
+    services.put_meter("points", decimals=0)
+    import_bill(b"date,model,usd\n2026-03-01,gpt-4o,5\n", provider="openai")
     rows = {
+        "credit": services.add_credit("acme", amount=5, reason="bought", **POINTS)[0],
+        "balance": Balance.objects.get(),
+        "tariff": services.put_tariff(tenant="acme", rates={"usd": 1}, **POINTS)[0],
+        "bill": Bill.objects.get(),
         "acme": Tenant.objects.get(),
         "unused": services.put_tenant("unused")[0],
         "empty": services.put_plan("empty")[0],
+        "allowance": services.put_allowance("empty", "points", amount=5)[0],
         "top_up": services.top_up("acme", "limit", amount=1, reason="goodwill")[0],
         "key": services.create_key(role="read")[0],
         "plain": User.objects.create_user("plain"),

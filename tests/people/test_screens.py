@@ -5,8 +5,9 @@ import re
 import pytest
 
 from spendcap import services
+from spendcap.direct import DirectClient
 from spendcap.ledger import events
-from spendcap.models import Alert, Cap, Tenant, TopUp
+from spendcap.models import Alert, ApiKey, Cap, Tenant, TopUp
 from spendcap.models.caps import PlatformCap
 from tests.admin.pages import row
 from tests.dashboard.pages import Viewer, text_of
@@ -129,3 +130,25 @@ def test_deleting_a_tenant_says_what_is_lost(ada, acme):
     assert "So is the record of its 2 refusals and 1 alert" in page.text
     assert page.save().saved
     assert not Tenant.objects.exists()
+
+
+def test_erasing_in_the_admin(ada, acme):
+    spend(1, labels={"user": "alice"})
+    form = ada.edit(acme).follow("Erase a person")
+    assert "must be one label" in form.save(sure="on").errors["labels"].lower()
+    for value, says in [
+        ("Alice", "found nothing in acme"),
+        ("alice", "is done: it changed 3 rows"),
+    ]:
+        assert form.save(labels=f"user={value}", sure="on").saved
+        page = ada.open("erasure/")
+        assert (says in page.text, "user=" + value in page.html) == (True, False)
+
+
+def test_a_provision_key_from_the_admin_and_its_read_key_from_the_client(ada):
+    services.put_plan("free")
+    ada.open("apikey/add/").save(role="provision", on_plans="free")
+    assert "Plans: free" in ada.edit(ApiKey.objects.get()).text
+    with DirectClient() as client:
+        client.tenant("acme").create_read_key("portal")
+    assert ApiKey.objects.get(name="portal", role="read").tenant.slug == "acme"

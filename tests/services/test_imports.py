@@ -220,7 +220,7 @@ def test_optional_fields_are_read_as_people_type_them():
     )
     [(tenant, [cap])] = everything()
     assert list(tenant.values()) == ["a", "", "America/New_York", 15, "gold", True, False]
-    assert list(cap.values())[4:] == ["shadow", {"model": "gpt-4o", "team": "b"}, None, [50, 80]]
+    assert list(cap.values())[4:8] == ["shadow", {"model": "gpt-4o", "team": "b"}, None, [50, 80]]
 
 
 def test_a_new_tenant_gets_the_default_plan_unless_the_file_says_none():

@@ -14,7 +14,10 @@ class Command(SpendcapCommand):
         parser.add_argument("--role", required=True, choices=ROLES)
         parser.add_argument("--tenant", help="bind the key to this tenant; else it reaches all")
         parser.add_argument("--name", default="", help="what the key is for")
+        parser.add_argument(
+            "--plan", action="append", dest="plans", help="a plan that a provision key may use"
+        )
 
     def handle(self, *args: Any, **options: Any) -> str | None:
-        fields = {name: options[name] for name in ("role", "tenant", "name")}
+        fields = {name: options[name] for name in ("role", "tenant", "name", "plans")}
         return services.create_key(actor=self.actor, **fields)[1]
