@@ -84,7 +84,7 @@ class PlanTariff(Endpoint):
 
 class TenantTariff(PlanTariff):
     @route("read", {200: Tariff})
-    def get(self, request: Request, tenant: str) -> HttpResponse:  # type: ignore[override]
+    def get(self, request: Request, tenant: str) -> HttpResponse:
         """Get the tariff in force: the tenant's own, or else its plan's."""
         row = billing.tariff_of(self.tenant())
         if row is None:

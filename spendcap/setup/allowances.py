@@ -7,10 +7,11 @@ that whoever looks next works the credits out.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from functools import cache, partial
 from typing import Unpack
 
-from django.db.models import Max
-from msgspec import to_builtins
+from django.db.models import Exists, Max, OuterRef, QuerySet
+from msgspec import convert, to_builtins
 
 from spendcap.db import audit
 from spendcap.db.database import Database, Writes
@@ -26,9 +27,8 @@ from spendcap.rules.amounts import decimals_of
 from spendcap.rules.balances import MOST
 from spendcap.rules.billing_bodies import AllowanceBody, read_bounded
 from spendcap.rules.fields import MeterName, check
+from spendcap.rules.months import Months
 from spendcap.setup.plans import find_plan
-
-_TENANTS_PER_QUERY = 2000
 
 
 @reaching_database()
@@ -49,7 +49,7 @@ def put_allowance(
         before, after = billing.allowance(old) if old else None, billing.allowance(new)
         if before != after:
             new.save()
-            _note(list(owner.tenants.all()), meter, amount, lasts)
+            _note(owner.tenants.all(), meter, amount, lasts)
         audit.record(actor, "allowance", f"{meter} of plan {plan}", before, after)
     return new, old is None
 
@@ -63,7 +63,7 @@ def delete_allowance(plan: str, meter: str, *, actor: str = audit.PROGRAM) -> No
             raise NotFoundError(f"plan {plan} has no allowance of {meter!r}")
         audit.record(actor, "allowance", f"{meter} of plan {plan}", billing.allowance(old), None)
         old.delete()
-        _note(list(owner.tenants.all()), meter, 0, 1)
+        _note(owner.tenants.all(), meter, 0, 1)
 
 
 def follow_tenants(changes: Iterable[tuple[Tenant | None, Tenant]]) -> None:
@@ -71,19 +71,19 @@ def follow_tenants(changes: Iterable[tuple[Tenant | None, Tenant]]) -> None:
     moves, redated = defaultdict(list), []
     for old, new in changes:
         if (plan_before := old.plan_id if old else None) != new.plan_id:
-            moves[plan_before, new.plan_id].append(new)
+            moves[plan_before, new.plan_id].append(new.pk)
         if old and old.calendar != new.calendar:
             redated.append((old, new))
     if redated:
         _move_month_ends(redated)
-    for (before, after), tenants in moves.items():
+    for (before, after), ids in moves.items():
         ended = Allowance.objects.filter(plan=before or 0).values_list("meter", flat=True)
         terms = dict.fromkeys(ended, (0, 1)) | {
             each.meter: (each.amount, each.lasts)
             for each in Allowance.objects.filter(plan=after or 0)
         }
         for meter, (amount, lasts) in terms.items():
-            _note(tenants, meter, amount, lasts)
+            _note(Tenant.objects.filter(pk__in=ids), meter, amount, lasts)
 
 
 def _move_month_ends(changes: Sequence[tuple[Tenant, Tenant]]) -> None:
@@ -97,17 +97,15 @@ def _move_month_ends(changes: Sequence[tuple[Tenant, Tenant]]) -> None:
     Balance.objects.filter(tenant__in=tenants, due_at__gt=now).update(due_at=now)
 
 
-def _note(tenants: Sequence[Tenant], meter: str, amount: int, lasts: int) -> None:
-    now = database_now()
-    for start in range(0, len(tenants), _TENANTS_PER_QUERY):
-        part = tenants[start : start + _TENANTS_PER_QUERY]
-        balances = Balance.objects.filter(tenant__in=[tenant.pk for tenant in part])
-        at: datetime = max(now, balances.aggregate(at=Max("as_of", default=now))["at"])
-        known = set(balances.filter(meter=meter).values_list("tenant", flat=True))
-        balances.filter(meter=meter).update(as_of=at, due_at=at)
-        change = {"meter": meter, "at": at, "amount": amount, "lasts": lasts}
-        writes = Writes().add(AllowanceChange, [{"tenant_id": t.pk, **change} for t in part])
-        for tenant in part:
-            if tenant.pk not in known:
-                writes.add(Balance, [new_balance(meter, tenant.months, at)], tenant_id=tenant.pk)
-        Database().write(writes)
+def _note(tenants: QuerySet[Tenant], meter: str, amount: int, lasts: int) -> None:
+    """In bulk, since every claim waits while a plan changes."""
+    now, balances = database_now(), Balance.objects.filter(tenant__in=tenants.values("pk"))
+    at: datetime = max(now, balances.aggregate(at=Max("as_of", default=now))["at"])
+    balances.filter(meter=meter).update(as_of=at, due_at=at)
+    ids = [{"tenant_id": pk, "at": at} for pk in tenants.values_list("pk", flat=True)]
+    writes = Writes().add(AllowanceChange, ids, meter=meter, amount=amount, lasts=lasts)
+    fresh = cache(partial(new_balance, meter, now=at))
+    lacking = tenants.filter(~Exists(Balance.objects.filter(tenant=OuterRef("pk"), meter=meter)))
+    for pk, *months in lacking.values_list("pk", *Months.__struct_fields__):
+        writes.add(Balance, [fresh(convert(months, Months))], tenant_id=pk)
+    Database().write(writes)
