@@ -11,6 +11,7 @@ import django
 
 CAPS = {"daily": ("usd", "day"), "monthly": ("usd", "month"), "calls": ("attempts", "day")}
 CAP_AMOUNT = 10**8
+BATCH = 1000  # the most operations in one
 
 
 def main(tenants: int, entries: int) -> None:
@@ -29,7 +30,8 @@ def main(tenants: int, entries: int) -> None:
             for name, (meter, period) in CAPS.items():
                 services.put_cap(name, tenant=slug, meter=meter, period=period, amount=CAP_AMOUNT)
             keys.append((slug, services.create_key(role="spend", tenant=slug)[1]))
-            services.batch(slug, spends)
+            for start in range(0, len(spends), BATCH):
+                services.batch(slug, spends[start : start + BATCH])
     rollups.fold()  # or beat would work off the backlog during the measurement
     print(json.dumps(keys))
 

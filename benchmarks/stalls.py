@@ -11,10 +11,10 @@ from threading import Event
 from typing import Any
 
 from benchmarks.bench import Bench, Site
+from benchmarks.seed import BATCH
 from tests.harness.install import wait_for
 
 MOST_WAIT_MS = 1000
-BATCH = 1000
 LARGE_CAP = {"meter": "attempts", "amount": 10**12, "period": "lifetime"}
 
 # Copies of the tenant's one entry, each for another user.
