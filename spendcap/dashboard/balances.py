@@ -109,8 +109,10 @@ def _outlook(tenant: Tenant, account: Account, now: datetime, rollups: Rollups) 
 
 def _first(expiring: Iterable[tuple[datetime, int]]) -> tuple[datetime, int] | None:
     left = [each for each in expiring if each[1]]
-    first = min((at for at, _ in left), default=None)
-    return first and (first, sum(units for at, units in left if at == first))
+    if not left:
+        return None
+    first = min(at for at, _ in left)
+    return (first, sum(units for at, units in left if at == first))
 
 
 def _credits(tenant: Tenant, sight: Sight, size: int, number: int = 1) -> Page[Any]:

@@ -41,6 +41,10 @@ class Margin:
         return None if self.revenue is None else self.revenue - self.cost
 
     @property
+    def converted(self) -> bool:
+        return not all(map(is_dollars, self.charged))
+
+    @property
     def loses(self) -> bool:
         return (self.margin or 0) < 0
 

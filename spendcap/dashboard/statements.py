@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from django.db.models import Min
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
-from spendcap.dashboard.access import find_tenant, page, show, sight_of
+from spendcap.dashboard.access import find_tenant, is_staff, page, show, sight_of
 from spendcap.dashboard.choices import page_of
 from spendcap.ledger.statements import find_statement
 from spendcap.models import Tenant
@@ -15,6 +15,7 @@ from spendcap.models.functions import database_now
 from spendcap.reports import exports, statements
 from spendcap.reports.billing import tariff_of
 from spendcap.reports.booked import Booked
+from spendcap.reports.sight import Sight
 from spendcap.rules.amounts import USD
 from spendcap.rules.months import Month, month_name
 
@@ -35,7 +36,7 @@ def month_list(request: HttpRequest, slug: str) -> HttpResponse:
 @page
 def one(request: HttpRequest, slug: str, month: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
-    sight, months = sight_of(request, tenant), _months(tenant)
+    sight, months = _sight(request, tenant), _months(tenant)
     found = find_statement(tenant, month, sight)
     paid, totals = _pays_in(tenant), found.totals
     meters = sorted(totals, key=lambda meter: (meter == paid, meter == USD, meter))
@@ -43,6 +44,7 @@ def one(request: HttpRequest, slug: str, month: str) -> HttpResponse:
         "tenant": tenant,
         "sight": sight,
         **_shown(found, paid),
+        "cost_is_secret": is_staff(request) and Sight.of_members([tenant.pk]).hides_cost,
         "meters": meters,
         "lines": [
             (model, [(meter, line.get(meter, Booked())) for meter in meters])
@@ -60,8 +62,13 @@ def one(request: HttpRequest, slug: str, month: str) -> HttpResponse:
 @page
 def download(request: HttpRequest, slug: str, month: str) -> StreamingHttpResponse:
     tenant = find_tenant(request, slug)
-    found = find_statement(tenant, month, sight_of(request, tenant))
+    found = find_statement(tenant, month, _sight(request, tenant))
     return exports.download(statements.as_csv([found]), f"{slug}-statement-{month}.csv")
+
+
+def _sight(request: HttpRequest, tenant: Tenant) -> Sight:
+    """Staff pass a statement on, so they too get it as the tenant sees it, unless they ask."""
+    return sight_of(request, tenant) if "cost" in request.GET else Sight.of_members([tenant.pk])
 
 
 def _months(tenant: Tenant) -> range:

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from django.core import mail
 
 from spendcap import services
 from spendcap.alerts import deliveries, sending
@@ -13,7 +14,7 @@ STEP = re.compile(r"<!-- ([\d-]+) -->|```python\n(.*?)```(?:\s*```text\n(.*?)```
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, mailoutbox):
+def run(monkeypatch, capsys):
     """Runs a page, and gives the subjects of the emails that its customer got."""
     program = {}
 
@@ -29,9 +30,9 @@ def run(monkeypatch, capsys, mailoutbox):
                 assert capsys.readouterr().out == printed
         deliveries.dispatch()
         sending.send_due()
-        assert not [mail for mail in mailoutbox if "usd" in mail.body]
+        assert not [each for each in mail.outbox if "usd" in each.body]
         assert services.verify() == []
-        return [mail.subject.removeprefix("[spendcap] acme: ") for mail in mailoutbox]
+        return [each.subject.removeprefix("[spendcap] acme: ") for each in mail.outbox]
 
     yield run
     for name in program.keys() & {"ours", "theirs", "client"}:

@@ -94,6 +94,15 @@ def test_a_statement_adds_up_and_marks_what_is_late(ann, clock):
     assert ann.get("/tenants/acme/statements/2026-13/").status_code == 400
 
 
+def test_staff_pass_a_statement_on_without_its_cost_unless_they_ask(ann):
+    spend("1.23")
+    boss = Viewer("boss", is_staff=True)
+    for path in ("/tenants/acme/statements/2026-03/", "/tenants/acme/statements/2026-03.csv"):
+        asked = [(boss, path), (boss, f"{path}?cost=shown"), (ann, f"{path}?cost=shown")]
+        shown = [b"1.23" in viewer.get(address).getvalue() for viewer, address in asked]
+        assert shown == [False, True, False]
+
+
 def test_the_operator_sees_who_loses_money_and_the_total_matches(ann):
     services.put_meter("billed", decimals=2, unit="USD")
     for slug, rates in (("good", {"usd": "1.5"}), ("bad", {"attempts": "1"}), ("own", None)):

@@ -69,7 +69,7 @@ def _set_up() -> None:
     for slug, (name, plan, _) in CUSTOMERS.items():
         services.put_tenant(slug, name=name, plan=plan, actor=ACTOR)
     # A flat price for each call, which is less than its calls cost.
-    services.put_tariff(tenant="vesper", meter="billed", rates={"attempts": "0.5"}, actor=ACTOR)
+    services.put_tariff(tenant="vesper", meter="billed", rates={"attempts": "0.95"}, actor=ACTOR)
     services.put_balance("pebble", "credits", alert_below=5000, actor=ACTOR)
 
 
