@@ -17,8 +17,9 @@ _PASSED = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
 _REQUEST_IDS = ("x-request-id", "request-id")
 _FINAL = (KeyRejectedError, NeedsFrontError, UnreadableKeyError)  # SDKs would retry in vain
 # Google answers a bad key with 400, and Anthropic an account that is out of money.
-_BAD_KEY = re.compile(rb"API_KEY_INVALID")
+_BAD_KEY = re.compile(rb'"reason": ?"API_KEY_INVALID"')
 _OF_THE_ACCOUNT = re.compile(rb"credit balance|usage limits?|billing", re.IGNORECASE)
+_ACCOUNT_ID = re.compile(rb"\b(?:org[-_]|proj_)[A-Za-z0-9]{16,}")
 _SHORTEST_SECRET = 12  # a placeholder such as "ollama" is also a word that answers may have
 
 
@@ -63,12 +64,17 @@ def _as_json(value: Json) -> Json:
 def passed_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """Not its rate limits, organization or cookies, which are of the operator's account."""
     found = ((name, headers.get(name)) for name in _PASSED + _REQUEST_IDS)
-    return {name: value for name, value in found if value and value.isascii()}
+    return {name: text for name, text in found if text and text.isascii() and text.isprintable()}
 
 
 def without_key(answer: bytes, key: str) -> bytes:
     """Some hosts quote the request's headers in an error."""
     return answer.replace(key.encode(), b"[hidden]") if len(key) >= _SHORTEST_SECRET else answer
+
+
+def without_account(error: bytes, caller: Caller) -> bytes:
+    """A rate limit that is hit in mid-stream has no status to be known by."""
+    return _ACCOUNT_ID.sub(b"[hidden]", error) if caller.permit else error
 
 
 def stand_in(status: int, body: bytes, caller: Caller) -> errors.SpendcapError | None:

@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 GRACE_SECONDS = 25  # at a stop, for calls that are still read and settles that still wait
 _MOST_KNOWN = 10_000
+_KNOWN_SECONDS = 10  # so long a revoked key can still take a place, though never make a call
 _ALERT_SECONDS = 60
 
 
@@ -42,7 +43,7 @@ class Gateway:
     def __init__(self, books: Books) -> None:
         self._books, self._chores, self._stored = books, Chores(), Stored()
         self._room = room.Room(conf.gateway_calls_per_tenant())
-        self._known: dict[tuple[str, str], Access] = {}  # by secret and upstream
+        self._known: dict[tuple[str, str], tuple[Access, float]] = {}  # by secret and upstream
         self._alerted: dict[plans.Upstream, float] = {}
         self._decrypt = lru_cache(maxsize=1000)(decrypt)
         self._threads = ThreadPoolExecutor(2, "spendcap-gateway")  # for large bodies
@@ -55,9 +56,7 @@ class Gateway:
         access = None
         try:
             asked = incoming.read(peer.scope, upstream, path)
-            # Memory for a large body is given only to a key that is good now.
-            small = peer.length is not None and peer.length <= room.SMALL_BODY_BYTES
-            seen = self._known.get((asked.secret, upstream)) if small else None
+            seen = self._last_seen(asked, peer.length)
             access = seen or await self._look_up(asked)
             plans.check_key(access.caller, asked)
             with self._room.call(access.caller.tenant or asked.tenant or "") as take:
@@ -87,6 +86,12 @@ class Gateway:
         if providers := vars(self).pop("_providers", None):
             await providers.close()
 
+    def _last_seen(self, asked: Incoming, length: int | None) -> Access | None:
+        """Memory for a large body is given only to a key that is good now."""
+        access, when = self._known.get((asked.secret, asked.upstream), (None, 0.0))
+        small = length is not None and length <= room.SMALL_BODY_BYTES
+        return access if small and monotonic() < when + _KNOWN_SECONDS else None
+
     async def _look_up(self, asked: Incoming) -> Access:
         since, name = monotonic(), (asked.secret, asked.upstream)
 
@@ -98,7 +103,7 @@ class Gateway:
         access = await self._books.look_up(asked.secret, find)
         if len(self._known) >= _MOST_KNOWN:
             self._known.clear()
-        self._known[name] = access
+        self._known[name] = access, since
         return access
 
     async def _admit(

@@ -81,6 +81,7 @@ class Relay:
                 call.receive(status, response.headers)
         error = answers.stand_in(status, body, self._caller)
         if error is None:
+            body = answers.without_account(body, self._caller)
             return self._answer(response, answers.without_cost(body, self._caller))
         if isinstance(error, KeyRejectedError):
             self._log(error)
@@ -107,27 +108,29 @@ class Relay:
         return None
 
     async def _stream(self, response: Response, reply: Reply) -> None:
-        peer, key = self._peer, self._key
+        last = b""
         try:
-            while not self._stopped and (piece := await self._providers.piece(response)):
-                passed = answers.without_key(reply.feed(piece), key)
+            while not self._stopped:
+                passed = reply.feed(await self._providers.piece(response))
                 if response.content.at_eof():
+                    last = self._shown(passed + reply.end(), reply)
                     break
                 if reply.final:
                     await self._settle()
-                await peer.piece(passed)
-            else:
-                passed = b""
-            last = b"" if self._stopped else passed + answers.without_key(reply.end(), key)
+                await self._peer.piece(self._shown(passed, reply))
         except UpstreamError as error:
-            last = b""
             if not (self._stopped or reply.final):
                 self._log(error)
                 if not isinstance(reply, EventReply):
                     raise CutError(error.detail) from None
                 last = answers.error_event(self._incoming.path, error)
         await self._settle()
-        await peer.piece(last, last=True)
+        await self._peer.piece(last, last=True)
+
+    def _shown(self, events: bytes, reply: Reply) -> bytes:
+        if reply.reading.error:
+            events = answers.without_account(events, self._caller)
+        return answers.without_key(events, self._key)
 
     @property
     def _stopped(self) -> bool:

@@ -26,6 +26,7 @@ from spendcap.metering.outcome import Held, settles
 from spendcap.metering.replies import Reply, reply_for
 from spendcap.metering.stored import stored_thing
 from spendcap.metering.usage import STANDARD, Usage
+from spendcap.rules.limits import MAX_LABEL_LENGTH
 
 DEFAULT_OUTPUT_TOKENS = 4096
 _STORED_FIELDS = ("conversation", "prompt", "previous_response_id", "thread")
@@ -74,6 +75,8 @@ def understand(
     fields, files = (
         content.read_form(content_type, body) if is_form else (content.read_object(body), [])
     )
+    if len(str(fields.get("model") or "")) > MAX_LABEL_LENGTH:  # Look-ups are cached by it.
+        raise InvalidError(f"must be at most {MAX_LABEL_LENGTH} characters", field="model")
     request = Request(
         url=url,
         headers=headers,

@@ -271,6 +271,13 @@ def test_17_it_gets_spendcaps_text_for_errors_of_the_account(shop, provider, sta
     assert answer.json()["error"]["message"].startswith("spendcap: the provider")
 
 
+def test_17_an_error_in_mid_stream_names_no_organization(shop, provider):
+    error = {"type": "error", "error": {"message": f"Rate limit for org-{'a1' * 12} reached"}}
+    event = f"data: {json.dumps(error)}\n\n".encode()
+    provider.answers(200, event, {"Content-Type": "text/event-stream"})
+    assert "Rate limit for [hidden] reached" in shop.call(RESPONSES, stream=True).text
+
+
 def test_18_it_never_learns_the_providers_key(shop, provider):
     echo = json.dumps({"error": {"message": f"bad header: {PROVIDER_KEY}"}}).encode()
     provider.answers(400, echo)

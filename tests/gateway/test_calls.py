@@ -94,6 +94,8 @@ def test_an_unbound_key_names_its_tenant_and_labels(shop):
         ({"content": "[" + "0," * 1_000_001}, (413, "too_large")),
         ({"max_tokens": 10**30}, (400, "invalid")),
         ({"model": "gpt-4o\0"}, (400, "invalid")),
+        ({"model": "x" * 100_000}, (400, "invalid")),
+        ({"path": MESSAGES, "fallbacks": [{"model": GPT}] * 17}, (400, "invalid")),
         ({"model": "unlisted"}, (402, "unknown_price")),
         ({"max_tokens": 10**6}, (402, "budget_exceeded")),
     ],

@@ -79,7 +79,7 @@ def test_a_rejected_key_alerts_the_operator_once(shop, provider, status, text):
 
     shop.secret = shop.key("spend")
     for _ in range(2):
-        provider.answers(status, {"error": text})
+        provider.answers(status, {"error": {"details": [{"reason": text}]}})
         assert code(answer := shop.call()) == (502, "upstream_key_rejected")
         assert text not in answer.text
     [alert] = wait_for(alerts, "the alert")

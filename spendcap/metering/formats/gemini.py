@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from functools import lru_cache
 from typing import Any
 
 from spendcap.metering import Json, as_count, as_object, as_objects, as_text
@@ -10,6 +9,7 @@ from spendcap.metering.formats.base import Format, Reading, copies, names
 from spendcap.metering.needs import Needs
 from spendcap.metering.usage import Usage, price_context
 
+_LONGEST_NAME = 100  # No field of Google's is near it.
 _CALLERS_TOOLS = ("functionDeclarations", "computerUse")
 _SEARCHES = ("googleSearch", "googleSearchRetrieval")
 _BILLED_AS_TOKENS = ("urlContext", "codeExecution", "fileSearch", "mcpServers")
@@ -17,8 +17,9 @@ _BILLED_APART = names("googleMaps retrieval enterpriseWebSearch parallelAiSearch
 _BILLED_BY_PROMPT = re.compile(r"gemini-[12]\.")  # Later models are billed for each query.
 
 
-@lru_cache(maxsize=512)
 def _camel(name: str) -> str:
+    if "_" not in name or len(name) > _LONGEST_NAME:
+        return name
     return re.sub(r"_([a-z])", lambda found: found[1].upper(), name)
 
 

@@ -3,14 +3,17 @@
 import re
 from collections import Counter
 
+from spendcap.errors import InvalidError
 from spendcap.metering import Json, as_count, as_object, as_objects, as_text, hosts
 from spendcap.metering.formats.base import Format, Reading, Request, names
 from spendcap.metering.needs import LOOKUP_TOKENS, LOOKUPS, Needs
 from spendcap.metering.usage import Usage, price_context
+from spendcap.rules.limits import MAX_LABEL_LENGTH
 from spendcap.rules.prices import model_name
 
 _CALLERS_TOOLS = re.compile(r"(custom|(bash|text_editor|memory|computer|\w+_toolset|wait)_\d+)$")
 _BUILT_IN_TOOL_TOKENS = 5_000  # the definition that the provider adds for one of those
+_MOST_OTHERS = 16  # each is a claim
 _ADVICE_TOKENS = 4_096
 _ORDINARY_PLACES = (None, "global", "not_available")
 
@@ -97,6 +100,9 @@ class Messages(Format):
             self._add_other("fallback", hold, needs)
 
     def _add_other(self, purpose: str, hold: Usage, needs: Needs) -> None:
+        if len(needs.others) == _MOST_OTHERS or len(hold.model or "") > MAX_LABEL_LENGTH:
+            most = f"{_MOST_OTHERS} other models, each in {MAX_LABEL_LENGTH} characters"
+            raise InvalidError(f"may name at most {most}", field="body")
         needs.others.append(hold)
         self._others.append((purpose, hold.model and model_name(hold.model)))
 
