@@ -49,7 +49,7 @@ def change(model, **fields):
     return form(f"spendcap/{model}/{{{model}}}/change/", fields)
 
 
-def add(model, **fields):
+def add(model, /, **fields):
     return form(f"spendcap/{model}/add/", fields)
 
 

@@ -17,6 +17,8 @@ def install(tmp_path):
 
 def differences(old, new, where):
     """An answer may gain fields. It may not lose or change one."""
+    if where.startswith("GET /audit") and where.endswith(".url") and old:
+        old = "http://127.0.0.1/…"  # a webhook's address is a secret, which an upgrade takes out
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old:
             yield from differences(old[name], new.get(name, "<missing>"), f"{where}.{name}")
