@@ -86,6 +86,7 @@ class OverrideForm(AmountForm):
         amount = "" if own is None else write_number(records.amount(own, cap.meter))
         super().__init__(request, cap, value=line.value, amount=amount)
         self.fields["value"].label = f"For which {cap.per}"
+        self.fields["value"].widget.attrs["autofocus"] = not line.value
         self.fields["amount"].required = False
         self.fields["amount"].help_text += " Leave it empty to take the override away."
 

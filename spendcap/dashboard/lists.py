@@ -74,7 +74,8 @@ def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
     scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
     title, find = LISTS[name]
-    rows, search = scope.sight.rows(find(tenant, scope.window)), {}
+    rows = scope.sight.rows(find(tenant, scope.window))
+    search: dict[str, Any] = {}
     if name == "refusals":
         rows, search = _by_label(rows, request.GET.get("labels", "").strip())
     context = {

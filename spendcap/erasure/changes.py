@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from django.db.models import Q
@@ -14,6 +15,7 @@ from spendcap.ledger import stale_counters
 from spendcap.ledger.locked import load_one
 from spendcap.models import Cap, Claim, Counter, Entry, Tally
 from spendcap.models.base import Idempotent
+from spendcap.rules.amounts import Labels, Units
 from spendcap.rules.caps import SHARED
 from spendcap.rules.erasing import Eraser
 from spendcap.setup import overrides
@@ -43,7 +45,7 @@ def relabel(eraser: Eraser, tenant: LockedTenant, rows: Sequence[Claim | Entry])
 
     So every counter agrees with the ledger after each commit, whatever its cap matches.
     """
-    moves = []
+    moves: list[tuple[Labels, Labels, datetime, Units, Units]] = []
     for row in rows:
         if (new := eraser.labels(row.labels)) == row.labels:
             continue

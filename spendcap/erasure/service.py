@@ -22,6 +22,7 @@ from spendcap.ledger.building import building
 from spendcap.models import Cap, Claim, Entry, Erasure, Job
 from spendcap.models.functions import database_now
 from spendcap.models.jobs import UNFINISHED
+from spendcap.reports.records import Record
 from spendcap.rules.erasing import Eraser, ErasureBody, read_erasure
 from spendcap.rules.fields import check
 
@@ -68,7 +69,7 @@ def _begin(slug: str, label: str, value: str, actor: str) -> Erasure:
         if not (label or tenant.archived):
             raise InvalidError("only for an archived tenant; archive it first", field="everything")
         for running in Erasure.objects.filter(tenant=tenant.id, label=label, finished_at=None):
-            if running.secret["value"] == value:
+            if convert(running.secret, Eraser).value == value:
                 return running
         # A name that a plan's or the platform's cap has too is theirs, and must go on matching.
         shared = Cap.objects.filter(Q(plan=tenant.plan_id) | Q(plan=None), tenant=None)
@@ -83,7 +84,7 @@ def _begin(slug: str, label: str, value: str, actor: str) -> Erasure:
             actor=actor,
             created_at=_after_all_spend(tenant.id),
         )
-        noted = {"label": label} if label else {"everything": True}
+        noted: Record = {"label": label} if label else {"everything": True}
         audit.record(actor, "erasure", str(made.pk), None, noted, tenant=slug)
     return made
 
@@ -92,7 +93,8 @@ def _after_all_spend(tenant_id: int) -> datetime:
     """Now, unless the ledger is ahead of the clock, as it is after the clock was set back."""
     claim = Claim.objects.filter(tenant=tenant_id).aggregate(at=Max("created_at"))["at"]
     entry = Entry.objects.filter(tenant=tenant_id).aggregate(at=Max("at"))["at"]
-    return max(filter(None, [database_now(), claim, entry]))
+    moments: list[datetime] = [database_now(), *filter(None, [claim, entry])]
+    return max(moments)
 
 
 def _go_on(erasure: Erasure, deadline: float) -> None:

@@ -14,6 +14,7 @@ from spendcap.models import Claim, Erasure, Job, JobInput, JobResult, Tenant, To
 from tests.services.helpers import claim, dollar_cap, refused, spend, stands
 
 ALICE, BOB = {"user": "alice@example.com"}, {"user": "bob"}
+STATEMENT = "/tenants/acme/statements/2026-03"
 REFUND = {"amounts": {"usd": -1}, "reason": "For alice@example.com.", "labels": ALICE}
 
 
@@ -69,11 +70,12 @@ def alice(clock, monkeypatch):
 
 
 def test_she_is_in_no_table_and_the_sums_stand(alice, api):
-    before = sums()
+    before, statement = sums(), api.get(STATEMENT).json()["lines"]
     made = api.post("/tenants/acme/erasures", {"labels": ALICE})
     service.resume()
     shown = api.get(f"/tenants/acme/erasures/{made.json()['id']}").json()
     assert (shown["state"], tables_with("alice"), sums()) == ("done", set(), before)
+    assert statement == api.get(STATEMENT).json()["lines"] != []
     alias = {"user": shown["replacement"]}
     assert stands(labels=alias) == ("5", "1", "3")
     assert stands(labels=BOB) == ("3", "0", "0")

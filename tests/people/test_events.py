@@ -3,6 +3,7 @@
 import pytest
 
 from spendcap import services
+from spendcap.direct import DirectClient
 from spendcap.ledger.events import MAX_LABEL_SETS
 from spendcap.models import Alert, Refusal
 from spendcap.reports import records
@@ -60,6 +61,9 @@ def test_refusals_are_counted_by_label():
     for user in ("alice", "alice", "bob", "alice"):
         assert refused(1, labels={"user": user})
     assert (count(user="alice"), count(user="bob"), Refusal.objects.count()) == (3, 1, 2)
+    with DirectClient() as client:
+        [found] = client.tenant("acme").refusals(labels={"user": "alice"})
+    assert (found.count, found.name, found.mixed) == (3, "limit", False)
 
 
 def test_past_the_most_sets_of_labels_the_rest_share_a_record_that_says_so(clock):

@@ -40,5 +40,5 @@ def create() -> None:
     services.erase("willow", labels={"user": "leaver"}, actor=ACTOR)
 
     for name in GROUPS:  # with no password: an admin sets one to try the group out
-        user = User.objects.create_user(name.removeprefix("spendcap "), is_staff=True)
-        user.groups.add(Group.objects.get(name=name))
+        staff = User.objects.create_user(name.removeprefix("spendcap "), is_staff=True)
+        staff.groups.add(Group.objects.get(name=name))
