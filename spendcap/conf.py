@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import django
 from django.conf import settings
+from django.utils.encoding import force_str
 
 _SMTP = "django.core.mail.backends.smtp.EmailBackend"
 
@@ -47,7 +48,7 @@ def encryption_keys() -> tuple[str, ...]:
     """What providers' keys are encrypted with: the first, or for older ones any of them."""
     keys: str | Sequence[str] = getattr(settings, "SPENDCAP_ENCRYPTION_KEYS", ())
     own = keys.replace(",", " ").split() if isinstance(keys, str) else keys
-    return (*own, settings.SECRET_KEY, *settings.SECRET_KEY_FALLBACKS)
+    return (*own, settings.SECRET_KEY, *map(force_str, settings.SECRET_KEY_FALLBACKS))
 
 
 def gateway_calls_per_tenant() -> int:

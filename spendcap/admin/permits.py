@@ -18,7 +18,7 @@ from spendcap.models import ApiKey, Balance, Upstream
 from spendcap.reports.budget import caps_of
 from spendcap.rules.permits import Permit
 
-FIELDS = ["upstreams", "models", "labels", "may_label"]
+FIELDS = ("upstreams", "models", "labels", "may_label")
 _MOST_SHOWN = 10
 
 

@@ -76,7 +76,8 @@ class Gateway:
         except Exception as error:
             if peer.started or isinstance(error, CutError):
                 raise
-            await peer.answer(answers.refusal(path, as_error(error), access and access.caller))
+            caller = access.caller if access else None
+            await peer.answer(answers.refusal(path, as_error(error), caller))
 
     async def close(self) -> None:
         """Calls whose caller has gone have no connection, so the server has not waited for them."""

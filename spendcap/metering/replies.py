@@ -128,7 +128,15 @@ class EventReply(_Stream):
     def _events(self, events: bytes) -> bytes:
         if self._is_dull(events):
             return self._pass(events)
-        return b"".join(map(self._event, _split(events)))
+        first = b""
+        if not self._started and (end := _EVENT_END.search(events)):
+            first, events = self._event(events[: end.end()]), events[end.end() :]
+        # Under load a whole stream may come at once. All before its telling end passes as one.
+        telling = self._request.telling.search(events)
+        cut = events.rfind(b"\n\n", 0, telling.start() if telling else None)
+        if cut > 0 and self._is_dull(dull := events[: cut + 2]):
+            first, events = first + self._pass(dull), events[cut + 2 :]
+        return first + b"".join(map(self._event, filter(None, _split(events))))
 
     def _is_dull(self, events: bytes) -> bool:
         echo = b'"response.in_progress"' in events
