@@ -24,8 +24,10 @@ class Ledger(Protocol):
     slug: str
     stopped: str | None  # "frozen" or "archived"
     now: datetime
-    decimals: Decimals
     tariff: Tariff | None
+
+    @property
+    def decimals(self) -> Decimals: ...
 
     @property
     def caps(self) -> Sequence[Cap]: ...
