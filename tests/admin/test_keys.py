@@ -16,7 +16,7 @@ def test_the_secret_is_shown_once_and_kept_nowhere(ada, acme, caplog):
     form = ada.edit(acme).follow("New key")
     page = form.save(name="backend", expires_at="2190-01-01T09:30")
     [secret] = re.findall(r"sc_[\w-]{43}", page.html)
-    assert authenticate(secret)[1:] == ("backend", "spend", "acme")
+    assert authenticate(secret)[1:4] == ("backend", "spend", "acme")
     assert "no-store" in page.response["Cache-Control"]
 
     reloaded = form.save(name="backend", expires_at="2190-01-01T09:30")
