@@ -48,6 +48,7 @@ class Erasures(Endpoint):
         {201: Erasure, 202: Erasure},
         body=ErasureBody,
         example={"labels": {"user": "alice"}},
+        needs_body=True,
     )
     def post(self, request: Request, tenant: str) -> HttpResponse:
         """Replace a label's value wherever it is stored. 202 says that it is still running."""

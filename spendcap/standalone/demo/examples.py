@@ -8,10 +8,7 @@ from spendcap import services
 from spendcap.alerts import deliveries
 from spendcap.api.examples import CLAIM_KEY, JOB, METER, MODEL, NAME, NUMBER
 from spendcap.db.locks import transaction
-from spendcap.ledger.credits import add_credit
 from spendcap.models import Delivery
-from spendcap.setup.allowances import put_allowance
-from spendcap.setup.tariffs import put_tariff
 from spendcap.standalone.demo.traffic import ACTOR
 
 _MONTHLY: dict[str, Any] = {"meter": "usd", "period": "month", "actor": ACTOR}
@@ -27,10 +24,10 @@ def create() -> None:
     services.put_upstream(NAME, url="https://llm.example.com", key="sk-example", actor=ACTOR)
 
     services.put_meter(METER, decimals=2, actor=ACTOR)
-    put_tariff(tenant=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
-    put_tariff(plan=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
-    put_allowance(NAME, METER, amount=20, actor=ACTOR)
-    add_credit(NAME, meter=METER, amount=500, reason="An example", actor=ACTOR)
+    services.put_tariff(tenant=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
+    services.put_tariff(plan=NAME, meter=METER, rates={"usd": "1.3"}, actor=ACTOR)
+    services.put_allowance(NAME, METER, amount=20, actor=ACTOR)
+    services.add_credit(NAME, meter=METER, amount=500, reason="An example", actor=ACTOR)
     services.claim(NAME, amounts={"usd": "0.25"}, ttl_seconds=86_400, idempotency_key=CLAIM_KEY)
 
     top_up, _ = services.top_up(NAME, NAME, amount=5, reason="An example", actor=ACTOR)

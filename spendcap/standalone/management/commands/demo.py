@@ -14,7 +14,7 @@ from spendcap import conf, services
 from spendcap.ledger import rollups
 from spendcap.management.base import SpendcapCommand
 from spendcap.standalone import first_start
-from spendcap.standalone.demo import bills, gateway, jobs, people, selling, traffic
+from spendcap.standalone.demo import bills, examples, gateway, jobs, people, selling, traffic
 
 MARK = "demo.lock"
 WELCOME = """
@@ -69,6 +69,7 @@ class Command(SpendcapCommand):
         traffic.today()
         bills.last_month()
         people.create()
+        examples.create()
         rollups.fold()
         user = User.objects.create_user("member", password=member)
         services.set_members("acme", [user], actor=traffic.ACTOR)
