@@ -8,8 +8,7 @@ from spendcap.bills.reconciliation import reconciliation
 from spendcap.bills.storing import delete_bill, import_bill
 from spendcap.erasure.service import erase
 from spendcap.jobs.submission import cancel_job, submit_job
-from spendcap.ledger.corrections import adjust, top_up
-from spendcap.ledger.credits import (
+from spendcap.ledger.billing.credits import (
     add_credit,
     balances,
     credits,
@@ -17,9 +16,10 @@ from spendcap.ledger.credits import (
     put_balance,
     void_credit,
 )
+from spendcap.ledger.billing.statements import statement
+from spendcap.ledger.corrections import adjust, top_up
 from spendcap.ledger.figures import budget, usage
 from spendcap.ledger.spending import ClaimResult, batch, claim, extend, release, settle, spend
-from spendcap.ledger.statements import statement
 from spendcap.ledger.top_up_ends import end_top_up
 from spendcap.ledger.verification import verify
 from spendcap.setup.allowances import delete_allowance, put_allowance

@@ -14,9 +14,9 @@ from spendcap.admin.lists import LabelFilter, LongListAdmin, MeterFilter, Tenant
 from spendcap.errors import InvalidError
 from spendcap.models import Claim, Counter, Entry
 from spendcap.rules.amounts import USD
-from spendcap.rules.details import kinds
+from spendcap.rules.pricing.details import kinds
+from spendcap.rules.pricing.workings import workings
 from spendcap.rules.windows import LIFETIME
-from spendcap.rules.workings import workings
 
 # No index orders all tenants' claims by time, since every claim would pay for it.
 MOST_CLAIMS_TO_SORT = 50_000

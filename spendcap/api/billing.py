@@ -16,8 +16,8 @@ from spendcap.api.endpoint import Endpoint, route, saved
 from spendcap.api.paging import Page, PageQuery, from_text, page, page_of
 from spendcap.errors import NotFoundError
 from spendcap.reports import balances, billing
-from spendcap.rules.billing_bodies import AllowanceBody, BalanceBody, CreditBody, TariffBody
-from spendcap.rules.credits import Source, read_credit_id
+from spendcap.rules.billing.bodies import AllowanceBody, BalanceBody, CreditBody, TariffBody
+from spendcap.rules.billing.credits import Source, read_credit_id
 from spendcap.rules.fields import MeterName
 from spendcap.setup.plans import find_plan
 

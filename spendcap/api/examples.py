@@ -8,7 +8,7 @@ from typing import Any
 from uuid import UUID
 
 from spendcap.rules import fields
-from spendcap.rules.credits import credit_id
+from spendcap.rules.billing.credits import credit_id
 from spendcap.rules.reading import claim_id_for
 
 NAME = "example"

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from spendcap.api import answers, filters, wire
 from spendcap.api.answers import Amount, Amounts
 from spendcap.api.endpoint import Endpoint, route
-from spendcap.ledger.statements import all_statements, find_statement
+from spendcap.ledger.billing.statements import all_statements, find_statement
 from spendcap.reports import exports, statements
 
 

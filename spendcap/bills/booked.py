@@ -15,7 +15,7 @@ from spendcap.models.functions import Member, Slot, exact_sum, read_sum, without
 from spendcap.reports.rollups import Spend
 from spendcap.reports.usage import MODEL, PROVIDER
 from spendcap.rules.amounts import INPUT_TOKENS, USD
-from spendcap.rules.prices import Names
+from spendcap.rules.pricing.prices import Names
 
 # By provider, and then by day and `model` label. "" stands for no provider, and for no model.
 Booked = dict[str, dict[tuple[date, str], Spend]]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from functools import cache, lru_cache
 
-from spendcap.rules.prices import Names, listed_maker, undated
+from spendcap.rules.pricing.prices import Names, listed_maker, undated
 
 # OpenAI's line items, such as "batch api | gpt-image-1 image, output".
 _LINE_ITEM = re.compile(

@@ -20,8 +20,8 @@ from spendcap.models import Bill
 from spendcap.reports import exports, records
 from spendcap.reports.rollups import Spend
 from spendcap.rules.amounts import USD
-from spendcap.rules.cells import to_cell
 from spendcap.rules.fields import Slug, check
+from spendcap.rules.files.cells import to_cell
 
 # An account that has sent nothing for longer is taken to be closed, and no day waits for it.
 ACCOUNT_LAG = timedelta(days=7)

@@ -18,7 +18,7 @@ from spendcap.rules.amounts import USD, Units, to_json
 from spendcap.rules.bodies import SettleBody, SpendBody
 from spendcap.rules.fields import check
 from spendcap.rules.operations import read_open, read_settle
-from spendcap.rules.prices import Price, listed_price
+from spendcap.rules.pricing.prices import Price, listed_price
 
 
 def _price(model: str, provider: str | None) -> Price | None:

@@ -15,8 +15,8 @@ from spendcap.models import Credit, Tenant
 from spendcap.reports.balances import accounts_of, credits
 from spendcap.reports.rollups import Rollups, moment_of, slot_of
 from spendcap.reports.sight import Sight
-from spendcap.rules.accounts import Account
-from spendcap.rules.balances import Balance
+from spendcap.rules.billing.accounts import Account
+from spendcap.rules.billing.balances import Balance
 from spendcap.rules.windows import QUARTER_HOUR
 
 PAGE_SIZE = 50

@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
 from spendcap.dashboard.access import find_tenant, is_staff, page, show, sight_of
 from spendcap.dashboard.choices import page_of
-from spendcap.ledger.statements import find_statement
+from spendcap.ledger.billing.statements import find_statement
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports import exports, statements
@@ -17,7 +17,7 @@ from spendcap.reports.billing import tariff_of
 from spendcap.reports.booked import Booked
 from spendcap.reports.sight import Sight
 from spendcap.rules.amounts import USD
-from spendcap.rules.months import Month, month_name
+from spendcap.rules.billing.months import Month, month_name
 
 PAGE_SIZE = 12
 

@@ -25,7 +25,8 @@ from spendcap.models import (
 )
 from spendcap.models.caps import Override
 from spendcap.models.rollups import HALVES
-from spendcap.rules import balances, caps, claims, tariffs
+from spendcap.rules import caps, claims
+from spendcap.rules.billing import balances, tariffs
 
 Table = type[Model]
 

@@ -11,7 +11,7 @@ from msgspec import json
 from spendcap.db import idempotency
 from spendcap.db.database import Database, Writes
 from spendcap.db.locks import LockedTenant
-from spendcap.ledger import stale_counters
+from spendcap.ledger.counting import stale_counters
 from spendcap.ledger.locked import load_one
 from spendcap.models import Cap, Claim, Counter, Entry, Tally
 from spendcap.models.base import Idempotent

@@ -18,7 +18,7 @@ from spendcap.erasure import changes, tables, trail
 from spendcap.erasure.walking import Stage, next_ids
 from spendcap.errors import InvalidError, SpendcapError
 from spendcap.jobs import submission
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.models import Cap, Claim, Entry, Erasure, Job
 from spendcap.models.functions import database_now
 from spendcap.models.jobs import UNFINISHED

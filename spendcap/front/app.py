@@ -22,7 +22,7 @@ class Front:
         root = re.escape(f"/{prefix.strip('/')}".rstrip("/"))
         self._claims = claims.Claims(self._writer)
         self._is_claim = re.compile(f"{root}/api/v1{claims.PATH}").fullmatch
-        self._gateway = Gateway(gateway.Books(self._writer))
+        self._gateway = Gateway(gateway.Writes(self._writer))
         self._is_gateway = re.compile(root + gateway.PATH, re.DOTALL).fullmatch
         self._caller_seconds = conf.caller_seconds()
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from spendcap.front.writer import Request, Writer
-from spendcap.gateway.books import Read
+from spendcap.gateway.holds import Read
 from spendcap.ledger.claims import Outcome
 from spendcap.setup.keys import Caller
 
@@ -13,7 +13,7 @@ T = TypeVar("T")
 PATH = r"/gateway/(?P<upstream>[^/]*)(?P<path>.*)"
 
 
-class Books:
+class Writes:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
 

@@ -1,4 +1,4 @@
-"""A call from start to end: find the key, read the body, plan, claim, relay."""
+"""A call from start to end: find the key, read the body, admit, claim, relay."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,12 +11,12 @@ from typing import TypeVar
 from spendcap import conf
 from spendcap.alerts.upstreams import alert_key_rejected
 from spendcap.errors import SpendcapError, UnavailableError
-from spendcap.gateway import answers, incoming, plans, room
-from spendcap.gateway.books import Books, Chores, Holds
+from spendcap.gateway import admission, answers, incoming, room
+from spendcap.gateway.admission import Access
 from spendcap.gateway.errors import CutError
+from spendcap.gateway.holds import Chores, Holds, Writes
 from spendcap.gateway.incoming import Incoming
 from spendcap.gateway.peer import GoneError, Peer
-from spendcap.gateway.plans import Access
 from spendcap.gateway.providers import Providers
 from spendcap.gateway.relay import Relay
 from spendcap.gateway.stored import Stored
@@ -33,18 +33,18 @@ _ALERT_SECONDS = 60
 
 
 class _ChangedError(UnavailableError):
-    """The key or the upstream is no longer as the call was planned for."""
+    """The key or the upstream is not as it was when the call was admitted."""
 
 
 class Gateway:
-    """It plans a call by the key and upstream that it last saw, which saves a trip to the
+    """It admits a call by the key and upstream that it last saw, which saves a trip to the
     database. The claim's own commit reads both again, so no change is ever missed."""
 
-    def __init__(self, books: Books) -> None:
-        self._books, self._chores, self._stored = books, Chores(), Stored()
+    def __init__(self, writes: Writes) -> None:
+        self._writes, self._chores, self._stored = writes, Chores(), Stored()
         self._room = room.Room(conf.gateway_calls_per_tenant())
         self._known: dict[tuple[str, str], tuple[Access, float]] = {}  # by secret and upstream
-        self._alerted: dict[plans.Upstream, float] = {}
+        self._alerted: dict[admission.Upstream, float] = {}
         self._decrypt = lru_cache(maxsize=1000)(decrypt)
         self._threads = ThreadPoolExecutor(2, "spendcap-gateway")  # for large bodies
 
@@ -58,7 +58,7 @@ class Gateway:
             asked = incoming.read(peer.scope, upstream, path)
             seen = self._last_seen(asked, peer.length)
             access = seen or await self._look_up(asked)
-            plans.check_key(access.caller, asked)
+            admission.check_key(access.caller, asked)
             with self._room.call(access.caller.tenant or asked.tenant or "") as take:
                 body = await peer.body(take)
                 is_json = "json" in asked.headers["content-type"]
@@ -97,11 +97,11 @@ class Gateway:
         since, name = monotonic(), (asked.secret, asked.upstream)
 
         def find(caller: Caller) -> Access:
-            plans.check_key(caller, asked)
+            admission.check_key(caller, asked)
             return Access(caller, self._stored.upstream(asked.upstream, since))
 
         self._known.pop(name, None)
-        access = await self._books.look_up(asked.secret, find)
+        access = await self._writes.look_up(asked.secret, find)
         if len(self._known) >= _MOST_KNOWN:
             self._known.clear()
         self._known[name] = access, since
@@ -113,42 +113,42 @@ class Gateway:
         """The call with its claims made, and the body to send. `fresh` is said of `access`."""
         caller, upstream, since = access.caller, access.upstream, monotonic()
         try:
-            plan = await self._work(large, partial(plans.plan, access, asked, body))
+            admitted = await self._work(large, partial(admission.admit, access, asked, body))
             key = self._decrypt(upstream.encrypted_key, upstream.name)
         except SpendcapError:
             if fresh:
                 raise
-            plan = None
-        if plan is None or not (plan.call or fresh):  # No claim would confirm what was seen.
+            admitted = None
+        if admitted is None or not (admitted.call or fresh):  # No claim would confirm it.
             raise _ChangedError("")
 
         def check(now: Caller) -> None:
             if now != caller or self._stored.upstream(upstream.name, since) != upstream:
                 raise _ChangedError("the key or the upstream has just changed", retry_after=1)
             if caller.permit:
-                self._stored.check(caller.permit, asked, plan, since)
+                self._stored.check(caller.permit, asked, admitted, since)
 
-        holds = Holds(self._books, self._chores, plan.tenant, asked.secret, caller)
+        holds = Holds(self._writes, self._chores, admitted.tenant, asked.secret, caller)
         sent = body if asked.method == "POST" else None
-        if plan.call:
-            granted = await holds.claim(plan.call.claims, plan.labels, check)
+        if admitted.call:
+            granted = await holds.claim(admitted.call.claims, admitted.labels, check)
             try:
-                sent = await self._work(large, partial(plan.call.outgoing, granted)) or body
+                sent = await self._work(large, partial(admitted.call.outgoing, granted)) or body
             except BaseException:
                 await holds.release()
                 raise
         alert = partial(self._alert, asked, upstream)
-        return Relay(self._providers, peer, asked, caller, plan, holds, key, alert), sent
+        return Relay(self._providers, peer, asked, caller, admitted, holds, key, alert), sent
 
     async def _work(self, large: bool, work: Callable[[], T]) -> T:
         if not large:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    def _alert(self, asked: Incoming, upstream: plans.Upstream) -> None:
+    def _alert(self, asked: Incoming, upstream: admission.Upstream) -> None:
         async def write() -> None:
             with suppress(SpendcapError):  # The next rejection tries again.
-                await self._books.look_up(
+                await self._writes.look_up(
                     asked.secret, lambda _: alert_key_rejected(upstream.name, asked.key_header)
                 )
 

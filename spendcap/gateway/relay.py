@@ -7,11 +7,11 @@ from uuid import UUID
 
 from spendcap.api.wire import Answer
 from spendcap.gateway import answers
-from spendcap.gateway.books import Holds
+from spendcap.gateway.admission import Admitted
 from spendcap.gateway.errors import CutError, KeyRejectedError, UnreachableError, UpstreamError
+from spendcap.gateway.holds import Holds
 from spendcap.gateway.incoming import Incoming
 from spendcap.gateway.peer import Peer
-from spendcap.gateway.plans import Plan
 from spendcap.gateway.providers import Providers, Response, key_header
 from spendcap.metering.call import Call
 from spendcap.metering.replies import EventReply, Reply
@@ -29,15 +29,15 @@ class Relay:
         peer: Peer,
         incoming: Incoming,
         caller: Caller,
-        plan: Plan,
+        admitted: Admitted,
         holds: Holds,
         key: str,
         alert: Callable[[], None],
     ) -> None:
         self._providers, self._peer, self._holds = providers, peer, holds
-        self._incoming, self._caller, self._plan = incoming, caller, plan
+        self._incoming, self._caller, self._admitted = incoming, caller, admitted
         self._key, self._alert = key, alert
-        self._headers = {"spendcap-claim": str(UUID(holds.first_id))} if plan.call else {}
+        self._headers = {"spendcap-claim": str(UUID(holds.first_id))} if admitted.call else {}
 
     async def run(self, body: bytes | None) -> None:
         try:
@@ -54,11 +54,11 @@ class Relay:
 
     async def _exchange(self, body: bytes | None) -> Answer | None:
         """None if the answer was a stream, and has been passed on."""
-        plan, method = self._plan, self._incoming.method
-        headers = plan.headers | key_header(self._incoming.key_header, self._key)
-        async with await self._providers.send(method, plan.url, headers, body) as response:
+        admitted, method = self._admitted, self._incoming.method
+        headers = admitted.headers | key_header(self._incoming.key_header, self._key)
+        async with await self._providers.send(method, admitted.url, headers, body) as response:
             if response.status < 300:
-                call = plan.call
+                call = admitted.call
                 return await (self._paid(call, response) if call else self._free(response))
             outcome = await self._failed(response)
         return await self._exchange(outcome) if isinstance(outcome, bytes) else outcome
@@ -71,7 +71,7 @@ class Relay:
 
     async def _failed(self, response: Response) -> Answer | bytes:
         """The answer, or else the body to send again, without what metering added to it."""
-        call, status, again = self._plan.call, response.status, None
+        call, status, again = self._admitted.call, response.status, None
         try:
             body = await self._providers.whole(response)
             if call and call.may_resend(status) and (again := call.resend(status, body)):
@@ -143,8 +143,8 @@ class Relay:
             response.close()
 
     async def _settle(self) -> None:
-        if self._plan.call and self._holds.are_open:
-            await self._holds.close(self._plan.call.settles(stopped=self._stopped))
+        if self._admitted.call and self._holds.are_open:
+            await self._holds.close(self._admitted.call.settles(stopped=self._stopped))
 
     def _answer(self, response: Response, body: bytes) -> Answer:
         headers = answers.passed_headers(response.headers)

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 from spendcap.db.database import Asked, Database
 from spendcap.errors import NotFoundError, UnmeteredError
+from spendcap.gateway.admission import Admitted, Upstream
 from spendcap.gateway.incoming import Incoming
-from spendcap.gateway.plans import Plan, Upstream
 from spendcap.rules.caps import Cap
 from spendcap.rules.permits import Permit
 
@@ -38,12 +38,12 @@ class Stored:
             raise NotFoundError(f"there is no upstream {name!r}")
         return found
 
-    def check(self, permit: Permit, incoming: Incoming, plan: Plan, since: float) -> None:
+    def check(self, permit: Permit, incoming: Incoming, admitted: Admitted, since: float) -> None:
         """The rules for a `call` key that rest on its tenant's caps and claims."""
         if permit.chosen(incoming.labels):
-            permit.check_labels(incoming.labels, self._fresh(_caps, plan.tenant, since))
-        for response in plan.call.previous_responses if plan.call else ():
-            asked = {"id": response, "tenant": plan.tenant}
+            permit.check_labels(incoming.labels, self._fresh(_caps, admitted.tenant, since))
+        for response in admitted.call.previous_responses if admitted.call else ():
+            asked = {"id": response, "tenant": admitted.tenant}
             if not (response.isprintable() and Database().one(_RESPONSE, asked)):
                 raise UnmeteredError(
                     f"{incoming.method} {incoming.path} goes on from a response that this tenant "

@@ -6,7 +6,7 @@ from contextlib import suppress
 from spendcap.db.locks import LockedTenant, SlowWorkError, lock_free_tenants, lock_tenant
 from spendcap.errors import SpendcapError
 from spendcap.ledger import locked
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.rules.applying import Done, apply
 from spendcap.rules.operations import Open, Operation
 

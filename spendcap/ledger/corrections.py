@@ -7,8 +7,8 @@ from spendcap.db.database import Database
 from spendcap.db.locks import lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger.building import building
-from spendcap.ledger.counters import load_values
+from spendcap.ledger.counting.building import building
+from spendcap.ledger.counting.counters import load_values
 from spendcap.ledger.locked import LockedLedger, load_one, write
 from spendcap.ledger.prices import with_model
 from spendcap.models import Adjustment, TopUp

@@ -8,7 +8,7 @@ from spendcap.errors import SpendcapError
 from spendcap.models import Alert, Refusal
 from spendcap.models.events import MIXED, NO_LABELS
 from spendcap.rules.amounts import Labels
-from spendcap.rules.balances import BALANCE
+from spendcap.rules.billing.balances import BALANCE
 from spendcap.rules.caps import SHARED, Line
 from spendcap.rules.limits import MAX_UNITS
 

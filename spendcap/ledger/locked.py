@@ -9,13 +9,14 @@ from spendcap.db import locks
 from spendcap.db.database import Asked, Database, Writes
 from spendcap.errors import BudgetExceededError, SpendcapError
 from spendcap.ledger import entries
-from spendcap.ledger.balances import Balances
-from spendcap.ledger.counters import Counters, load_values
+from spendcap.ledger.billing.balances import Balances
+from spendcap.ledger.counting.counters import Counters, load_values
 from spendcap.ledger.entries import EntryRow
 from spendcap.ledger.events import Events
 from spendcap.models.meters import decimals
-from spendcap.rules import claims, tariffs
+from spendcap.rules import claims
 from spendcap.rules.amounts import Decimals, Labels, Units
+from spendcap.rules.billing import tariffs
 from spendcap.rules.caps import Line, in_force
 from spendcap.rules.claims import Claim
 from spendcap.rules.operations import Open

@@ -10,7 +10,7 @@ from spendcap import models
 from spendcap.db.database import Database
 from spendcap.rules import operations
 from spendcap.rules.amounts import Labels
-from spendcap.rules.prices import OwnPrice, Price, PriceList, model_name
+from spendcap.rules.pricing.prices import OwnPrice, Price, PriceList, model_name
 
 _STAMP = "SELECT COALESCE(SUM(stamp), 0) FROM spendcap_price"
 

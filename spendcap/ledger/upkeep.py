@@ -12,10 +12,10 @@ from django.db.models import Max, QuerySet
 from spendcap.db.locks import lock_deliveries, lock_tenant
 from spendcap.db.steps import delete_in_steps, giving_way
 from spendcap.errors import SpendcapError
-from spendcap.ledger import drafts
-from spendcap.ledger.building import build_tenant, building
+from spendcap.ledger.counting import drafts
+from spendcap.ledger.counting.building import build_tenant, building
+from spendcap.ledger.counting.tallies import Scope
 from spendcap.ledger.locked import load_one, write
-from spendcap.ledger.tallies import Scope
 from spendcap.models import (
     Alert,
     AuditEvent,

@@ -7,10 +7,10 @@ from django.db.models import F, Q
 
 from spendcap.models.base import Idempotent, choices, once_per_key, rule
 from spendcap.models.tenants import Plan, Tenant
-from spendcap.rules import tariffs
 from spendcap.rules.amounts import BUILT_IN_METERS
-from spendcap.rules.credits import REASONS, Source
-from spendcap.rules.months import month_name
+from spendcap.rules.billing import tariffs
+from spendcap.rules.billing.credits import REASONS, Source
+from spendcap.rules.billing.months import month_name
 
 
 class Tariff(models.Model):

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from spendcap.models import Alert, Delivery, Destination
 from spendcap.reports.records import Record, amount, moment
-from spendcap.rules.balances import BALANCE
+from spendcap.rules.billing.balances import BALANCE
 from spendcap.rules.windows import LIFETIME
 
 

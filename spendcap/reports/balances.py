@@ -16,10 +16,10 @@ from msgspec.structs import asdict
 
 from spendcap import models
 from spendcap.models.functions import database_now
-from spendcap.rules.accounts import Account, Books
-from spendcap.rules.balances import AllowanceChange, Balance, Figures
-from spendcap.rules.credits import Credit
-from spendcap.rules.months import Month, Months
+from spendcap.rules.billing.accounts import Account, Backing
+from spendcap.rules.billing.balances import AllowanceChange, Balance, Figures
+from spendcap.rules.billing.credits import Credit
+from spendcap.rules.billing.months import Month, Months
 
 _TENANTS_PER_QUERY = 500
 
@@ -80,7 +80,7 @@ def accounts_of(
     return {pk: by_slug[tenant.slug] for pk, tenant in by_id.items()}
 
 
-def books_of(tenant_ids: Collection[int]) -> dict[int, Books]:
+def backings_of(tenant_ids: Collection[int]) -> dict[int, Backing]:
     """With the live credits, and the changes of allowance that no balance has taken in."""
     live, changes = defaultdict(list), defaultdict(list)
     rows = models.Credit.objects.filter(tenant__in=tenant_ids, ended_at=None)
@@ -94,7 +94,7 @@ def books_of(tenant_ids: Collection[int]) -> dict[int, Books]:
         changes[pk].append(AllowanceChange(*fields))
     tenants = models.Tenant.objects.filter(pk__in=tenant_ids)
     return {
-        pk: Books(convert(months, Months), live[pk], changes[pk])
+        pk: Backing(convert(months, Months), live[pk], changes[pk])
         for pk, *months in tenants.values_list("pk", *Months.__struct_fields__)
     }
 
@@ -113,24 +113,24 @@ def _accounts(
 ) -> Iterator[tuple[Account, Balance]]:
     """Each account, caught up, and its stored balance.
 
-    Books are read only where they are needed, and again if a write changed them meanwhile.
+    A backing is read only where it is needed, and again if a write changed it meanwhile.
     """
     slugs = {tenant.pk: tenant.slug for tenant in tenants}
-    stored, books = stored_balances(slugs), dict[int, Books]()
+    stored, backings = stored_balances(slugs), dict[int, Backing]()
     wanted = [
         pk
         for pk, rows in stored.items()
         if with_credits or any(max(now, row.as_of) >= row.due_at for row in rows)
     ]
     while wanted:
-        books |= books_of(wanted)
+        backings |= backings_of(wanted)
         after = stored_balances(wanted)
         torn = [pk for pk in wanted if _revisions(after[pk]) != _revisions(stored[pk])]
         stored |= after
         wanted = torn
     for pk, rows in stored.items():
         for row in rows:
-            account = Account(slugs[pk], row, partial(books.__getitem__, pk))
+            account = Account(slugs[pk], row, partial(backings.__getitem__, pk))
             account.catch_up(now)
             yield account, row
 

@@ -6,7 +6,7 @@ from django.db.models import F, Q
 
 from spendcap import models
 from spendcap.reports.records import Record, amount, moment
-from spendcap.rules.balances import Balance
+from spendcap.rules.billing.balances import Balance
 
 
 def tariff_of(tenant: models.Tenant) -> models.Tariff | None:

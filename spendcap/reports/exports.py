@@ -20,8 +20,8 @@ from spendcap.reports.records import amount, moment
 from spendcap.reports.sight import EVERYTHING, Sight
 from spendcap.reports.streaming import Download, long_download, stream
 from spendcap.reports.usage import Usage
-from spendcap.rules.cap_files import ALL_COLUMNS, CAP_COLUMNS
-from spendcap.rules.cells import NO_PLAN, labels_to_cell, to_cell
+from spendcap.rules.files.cap_files import ALL_COLUMNS, CAP_COLUMNS
+from spendcap.rules.files.cells import NO_PLAN, labels_to_cell, to_cell
 from spendcap.rules.human_input import write_number
 
 _ROWS_PER_CHUNK = 500

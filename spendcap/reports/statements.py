@@ -12,9 +12,9 @@ from spendcap.reports.balances import month_figures
 from spendcap.reports.booked import Booked, booked_in
 from spendcap.reports.records import Record, amount, amounts, moment
 from spendcap.reports.sight import Sight
-from spendcap.rules.balances import Figures
-from spendcap.rules.cells import to_cell
-from spendcap.rules.months import Month, month_name
+from spendcap.rules.billing.balances import Figures
+from spendcap.rules.billing.months import Month, month_name
+from spendcap.rules.files.cells import to_cell
 from spendcap.rules.windows import Window
 
 MOVES = ("opening", "added", "used", "lapsed", "closing")

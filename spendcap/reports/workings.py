@@ -10,10 +10,10 @@ from django.db.models.functions import Cast
 
 from spendcap.reports.records import amount
 from spendcap.rules.amounts import INPUT_TOKENS, OUTPUT_TOKENS, USD
-from spendcap.rules.cells import labels_to_cell, to_cell
 from spendcap.rules.claims import Claim
-from spendcap.rules.details import CACHE_READ, CACHE_WRITE
-from spendcap.rules.workings import workings
+from spendcap.rules.files.cells import labels_to_cell, to_cell
+from spendcap.rules.pricing.details import CACHE_READ, CACHE_WRITE
+from spendcap.rules.pricing.workings import workings
 
 _COUNTS = (INPUT_TOKENS, OUTPUT_TOKENS, CACHE_READ, CACHE_WRITE)
 COLUMNS = (

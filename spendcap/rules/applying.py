@@ -7,13 +7,14 @@ from typing import Protocol
 from msgspec import Struct
 
 from spendcap.errors import IdempotencyConflictError, InvalidError, NotFoundError, SpendcapError
-from spendcap.rules import charging, claims, refusals
+from spendcap.rules import claims, refusals
 from spendcap.rules.amounts import USD, Decimals, Labels, Units
+from spendcap.rules.billing import charging
+from spendcap.rules.billing.tariffs import Tariff
 from spendcap.rules.caps import Cap, Line
 from spendcap.rules.claims import Answerer, Claim, Settlement
 from spendcap.rules.decision import Refusal, decide
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
-from spendcap.rules.tariffs import Tariff
 
 EXPIRIES_BEFORE_REFUSING = 100
 

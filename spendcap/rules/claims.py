@@ -12,12 +12,12 @@ from msgspec.structs import replace
 
 from spendcap.errors import ClaimClosedError
 from spendcap.rules.amounts import ATTEMPTS, INPUT_TOKENS, USD, Labels, Units
-from spendcap.rules.costs import cost
-from spendcap.rules.details import Context, Details
-from spendcap.rules.prices import Price, PricedBy, counts_of
-from spendcap.rules.rates import Kept
+from spendcap.rules.billing.tariffs import Terms
+from spendcap.rules.pricing.costs import cost
+from spendcap.rules.pricing.details import Context, Details
+from spendcap.rules.pricing.prices import Price, PricedBy, counts_of
+from spendcap.rules.pricing.rates import Kept
 from spendcap.rules.settlements import TOKENS, Settlement, agree, check_cache, merge
-from spendcap.rules.tariffs import Terms
 
 __all__ = ["TOKENS", "Booked", "Claim", "Settlement"]
 

@@ -21,14 +21,14 @@ from spendcap.rules.amounts import (
     Units,
     all_to_units,
 )
+from spendcap.rules.billing.tariffs import Terms
 from spendcap.rules.bodies import SettleBody, SpendBody
 from spendcap.rules.claims import Answerer, Claim, OnExpiry, Pricing
-from spendcap.rules.costs import Cost
 from spendcap.rules.decision import Ask
-from spendcap.rules.details import Details, is_part, read_details
-from spendcap.rules.prices import Names, Price, PricedBy, Prices, counts_of, model_name
+from spendcap.rules.pricing.costs import Cost
+from spendcap.rules.pricing.details import Details, is_part, read_details
+from spendcap.rules.pricing.prices import Names, Price, PricedBy, Prices, counts_of, model_name
 from spendcap.rules.settlements import Settlement, check_cache
-from spendcap.rules.tariffs import Terms
 
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=str).encode
 

@@ -10,7 +10,7 @@ from spendcap.rules import bodies, limits, operations
 from spendcap.rules.amounts import Decimals
 from spendcap.rules.fields import IdempotencyKey, check
 from spendcap.rules.operations import Extend, Open, Operation, Release, Settle
-from spendcap.rules.prices import Price
+from spendcap.rules.pricing.prices import Price
 
 _is_hex_id = re.compile("[0-9a-f]{32}").fullmatch
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from spendcap.errors import ClaimClosedError, InvalidError
 from spendcap.rules.amounts import INPUT_TOKENS, OUTPUT_TOKENS, USD, Units
-from spendcap.rules.details import Context, Details
+from spendcap.rules.pricing.details import Context, Details
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from pydantic import WithJsonSchema
 
 from spendcap.rules.amounts import Decimals, Units, to_json
 from spendcap.rules.claims import Claim, State
-from spendcap.rules.prices import PricedBy
+from spendcap.rules.pricing.prices import PricedBy
 
 Number = Annotated[int | Decimal, WithJsonSchema({"type": ["integer", "string"]})]
 

@@ -22,12 +22,12 @@ from spendcap.models import Allowance, AllowanceChange, Balance, Tenant
 from spendcap.models.functions import database_now
 from spendcap.models.meters import decimals
 from spendcap.reports import billing
-from spendcap.rules.accounts import new_balance
 from spendcap.rules.amounts import decimals_of
-from spendcap.rules.balances import MOST
-from spendcap.rules.billing_bodies import AllowanceBody, read_bounded
+from spendcap.rules.billing.accounts import new_balance
+from spendcap.rules.billing.balances import MOST
+from spendcap.rules.billing.bodies import AllowanceBody, read_bounded
+from spendcap.rules.billing.months import Months
 from spendcap.rules.fields import MeterName, check
-from spendcap.rules.months import Months
 from spendcap.setup.plans import find_plan
 
 

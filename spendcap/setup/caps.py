@@ -8,9 +8,10 @@ from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger import stale_counters, tallies, top_up_ends
-from spendcap.ledger.building import building
-from spendcap.ledger.counters import MOST_FOR_PLATFORM
+from spendcap.ledger import top_up_ends
+from spendcap.ledger.counting import stale_counters, tallies
+from spendcap.ledger.counting.building import building
+from spendcap.ledger.counting.counters import MOST_FOR_PLATFORM
 from spendcap.ledger.prices import with_model
 from spendcap.models import Cap, TopUp
 from spendcap.models.functions import database_now

@@ -12,7 +12,7 @@ from django.db.models import QuerySet
 
 from spendcap.db.locks import lock_shared_caps, lock_tenant, transaction
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.caps import PLATFORM
 from spendcap.reports import records

@@ -20,8 +20,9 @@ from spendcap.db.locks import lock_tenants
 from spendcap.db.outages import reaching_database
 from spendcap.db.sql import written_fields
 from spendcap.errors import InvalidError, TooLargeError, UnavailableError
-from spendcap.ledger import stale_counters, top_up_ends
-from spendcap.ledger.building import building
+from spendcap.ledger import top_up_ends
+from spendcap.ledger.counting import stale_counters
+from spendcap.ledger.counting.building import building
 from spendcap.ledger.prices import price_list
 from spendcap.models import AuditEvent, Cap, Plan, Tenant
 from spendcap.models.caps import Override
@@ -29,11 +30,11 @@ from spendcap.models.meters import all_meters
 from spendcap.reports import records
 from spendcap.reports.changes import Change
 from spendcap.rules.bodies import TenantBody
-from spendcap.rules.cap_files import Stated, look_alikes, read_cap_file
+from spendcap.rules.files.cap_files import Stated, look_alikes, read_cap_file
+from spendcap.rules.files.sheets import Errors
 from spendcap.rules.limits import MAX_CAPS
 from spendcap.rules.operations import with_model
 from spendcap.rules.overrides import check_needs_per, read_overrides
-from spendcap.rules.sheets import Errors
 from spendcap.setup import allowances, overrides
 
 M = TypeVar("M", bound=Model)

@@ -11,10 +11,10 @@ from spendcap.models.meters import new_stamp
 from spendcap.reports import records
 from spendcap.rules.amounts import BUILT_IN_METERS, USD, to_units
 from spendcap.rules.bodies import PriceBody
-from spendcap.rules.details import check_name
 from spendcap.rules.fields import LabelValue, check
 from spendcap.rules.limits import MAX_UNITS
-from spendcap.rules.prices import is_dated_form
+from spendcap.rules.pricing.details import check_name
+from spendcap.rules.pricing.prices import is_dated_form
 
 
 def put_price(

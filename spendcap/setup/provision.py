@@ -4,7 +4,7 @@ from typing import Any
 
 from spendcap.db.locks import lock_shared_caps
 from spendcap.errors import InvalidError, PermissionDeniedError
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.models import ApiKey, Plan, Tenant
 from spendcap.models.keys import Provisioned
 from spendcap.rules.bodies import KeyBody, TenantBody

@@ -4,7 +4,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from spendcap.db import audit
 from spendcap.errors import InvalidError
-from spendcap.ledger import stale_counters, top_up_ends
+from spendcap.ledger import top_up_ends
+from spendcap.ledger.counting import stale_counters
 from spendcap.models import Alert, Cap, Tally, TopUp
 from spendcap.models.base import TENANT_OR_PLATFORM
 from spendcap.models.functions import database_now

@@ -12,7 +12,7 @@ from spendcap.ledger.prices import with_model
 from spendcap.models import Tariff
 from spendcap.models.meters import decimals
 from spendcap.reports import billing
-from spendcap.rules.billing_bodies import TariffBody, read_tariff
+from spendcap.rules.billing.bodies import TariffBody, read_tariff
 from spendcap.rules.fields import check
 from spendcap.setup.plans import find_plan
 

@@ -9,8 +9,9 @@ from django.db.models import ProtectedError
 from spendcap.db import audit
 from spendcap.db.locks import lock_shared_caps, lock_tenant
 from spendcap.errors import InvalidError
-from spendcap.ledger import stale_counters, top_up_ends
-from spendcap.ledger.building import building
+from spendcap.ledger import top_up_ends
+from spendcap.ledger.counting import stale_counters
+from spendcap.ledger.counting.building import building
 from spendcap.models import Plan, Tenant
 from spendcap.reports import records
 from spendcap.rules.bodies import TenantBody

@@ -8,8 +8,8 @@ from uuid import UUID
 from spendcap.client._wire import Json
 from spendcap.errors import IdempotencyConflictError, NotFoundError
 from spendcap.rules.amounts import decimals_of, to_json
-from spendcap.rules.balances import Balance
-from spendcap.rules.billing_bodies import (
+from spendcap.rules.billing.balances import Balance
+from spendcap.rules.billing.bodies import (
     BalanceBody,
     CreditBody,
     TariffBody,
@@ -17,9 +17,9 @@ from spendcap.rules.billing_bodies import (
     read_limits,
     read_tariff,
 )
-from spendcap.rules.credits import REASONS, Credit, read_credit_id
+from spendcap.rules.billing.credits import REASONS, Credit, read_credit_id
 from spendcap.rules.fields import check
-from spendcap.rules.prices import model_name
+from spendcap.rules.pricing.prices import model_name
 from spendcap.testing._fake_tenant import FakeTenant
 
 

@@ -21,7 +21,7 @@ from spendcap.rules.amounts import BUILT_IN_METERS, to_json
 from spendcap.rules.applying import apply
 from spendcap.rules.fields import CapName, Moment, Slug, check
 from spendcap.rules.operations import Operation, with_model
-from spendcap.rules.prices import PriceList
+from spendcap.rules.pricing.prices import PriceList
 from spendcap.rules.reading import Reader
 from spendcap.rules.shown import show
 from spendcap.rules.windows import Calendar, Period

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 from spendcap.errors import SpendcapError
 from spendcap.rules import claims
-from spendcap.rules.accounts import Books
 from spendcap.rules.amounts import Decimals, Labels, decimals_of, to_units
+from spendcap.rules.billing.accounts import Backing
+from spendcap.rules.billing.months import Months
+from spendcap.rules.billing.tariffs import Tariff
+from spendcap.rules.billing.tenant_accounts import Accounts
 from spendcap.rules.bodies import CapBody
 from spendcap.rules.caps import Cap, Line, TopUp, in_force, line_for
 from spendcap.rules.claims import Booked, Claim
-from spendcap.rules.months import Months
 from spendcap.rules.operations import Open, with_model
 from spendcap.rules.overrides import check_needs_per, read_overrides
-from spendcap.rules.tariffs import Tariff
-from spendcap.rules.tenant_accounts import Accounts
 from spendcap.rules.windows import Calendar
 
 
@@ -57,7 +57,7 @@ class FakeTenant:
 
     def __post_init__(self) -> None:
         # It has no allowances or statements, so it need not know whose months these are.
-        self.accounts = Accounts(self.slug, (), lambda: Books(Months()), self.now)
+        self.accounts = Accounts(self.slug, (), lambda: Backing(Months()), self.now)
 
     def catch_up(self, now: datetime) -> None:
         self.accounts.catch_up(now)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from spendcap import errors, models, services
 from spendcap.ledger import upkeep
-from spendcap.rules.months import Months, month_name
+from spendcap.rules.billing.months import Months, month_name
 from spendcap.rules.windows import Calendar
 from spendcap.setup.imports import import_caps
 from tests.billing.helpers import balance, buy, hold, left, month, on_plan, use

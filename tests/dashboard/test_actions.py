@@ -5,7 +5,7 @@ from django.test import Client
 from spendcap import services
 from spendcap.models import AuditEvent, Cap, Tenant, TopUp
 from spendcap.reports import records
-from spendcap.rules import prices
+from spendcap.rules.pricing import prices
 from tests.dashboard.pages import Viewer, text_of
 from tests.services.helpers import dollar_cap, spend, stands
 

@@ -9,7 +9,7 @@ from asgiref.sync import async_to_sync, sync_to_async
 from spendcap import services
 from spendcap.errors import UnavailableError
 from spendcap.front import Front, gateway
-from spendcap.gateway import books
+from spendcap.gateway import holds
 from spendcap.models import Claim
 from tests.gateway.shop import ASK, CHAT
 from tests.harness import front as harness
@@ -49,7 +49,7 @@ def host(acme, provider, settings, monkeypatch):
 
 def fail_writes(monkeypatch, failures):
     """`failures` says, by a write's number, whether it fails "before" or "after" its commit."""
-    write, numbers = gateway.Books.write, iter(range(99))
+    write, numbers = gateway.Writes.write, iter(range(99))
 
     async def failing(*args):
         when = failures.get(next(numbers))
@@ -58,7 +58,7 @@ def fail_writes(monkeypatch, failures):
             raise UnavailableError("the database is unavailable", retry_after=1)
         return outcome
 
-    monkeypatch.setattr(gateway.Books, "write", failing)
+    monkeypatch.setattr(gateway.Writes, "write", failing)
 
 
 def test_a_host_serves_it_under_its_prefix(host):
@@ -68,7 +68,7 @@ def test_a_host_serves_it_under_its_prefix(host):
 
 
 def test_a_long_call_keeps_its_hold_alive(host, provider, monkeypatch):
-    monkeypatch.setattr(books, "RENEW_SECONDS", 0.02)
+    monkeypatch.setattr(holds, "RENEW_SECONDS", 0.02)
     provider.flowing.clear()
 
     async def watch():

@@ -9,7 +9,7 @@ from spendcap import direct, errors, services
 from spendcap.alerts import deliveries
 from spendcap.erasure import service, walking
 from spendcap.jobs import progress
-from spendcap.ledger import tallies
+from spendcap.ledger.counting import tallies
 from spendcap.models import Claim, Erasure, Job, JobInput, JobResult, Tenant, TopUp
 from tests.services.helpers import claim, dollar_cap, refused, spend, stands
 

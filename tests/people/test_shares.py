@@ -7,7 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from spendcap import errors, services
-from spendcap.ledger import tallies
+from spendcap.ledger.counting import tallies
 from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports.standing import Standing

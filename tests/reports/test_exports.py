@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from spendcap import services
 from spendcap.models import Entry, Tenant
 from spendcap.reports import exports, streaming, workings
-from spendcap.rules.cells import from_cell, labels_to_cell, to_cell
+from spendcap.rules.files.cells import from_cell, labels_to_cell, to_cell
 from tests.harness.api import Api
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\uff1d1", "a;=1+1", 'a;"=1', "'=1"]

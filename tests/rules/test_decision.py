@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from spendcap.rules.caps import Cap, Line
 from spendcap.rules.decision import Ask, Grant, Refusal, decide
-from spendcap.rules.prices import Price, Rates
+from spendcap.rules.pricing.prices import Price, Rates
 from spendcap.rules.windows import LIFETIME
 
 

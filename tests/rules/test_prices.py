@@ -4,7 +4,7 @@ import pytest
 from genai_prices import Usage, calc_price
 from genai_prices.data_snapshot import get_snapshot
 
-from spendcap.rules.prices import _find, listed_price
+from spendcap.rules.pricing.prices import _find, listed_price
 
 NOON = datetime(2026, 3, 10, 12, tzinfo=UTC)
 LATER = datetime(2026, 12, 1, tzinfo=UTC)  # when the list has tiers for many models

@@ -13,10 +13,11 @@ from spendcap import services
 from spendcap.db.locks import transaction
 from spendcap.direct import DirectClient
 from spendcap.errors import SpendcapError
-from spendcap.ledger import rollups, statements
+from spendcap.ledger import rollups
+from spendcap.ledger.billing import statements
 from spendcap.models import Entry, Tenant
 from spendcap.reports.balances import balances
-from spendcap.rules.months import month_name
+from spendcap.rules.billing.months import month_name
 from tests.harness.api import Api
 from tests.services.helpers import claim, spend
 

@@ -9,7 +9,8 @@ from django.db import connection
 
 from spendcap import errors, services
 from spendcap.db import locks, steps
-from spendcap.ledger import drafts, tallies, upkeep
+from spendcap.ledger import upkeep
+from spendcap.ledger.counting import drafts, tallies
 from spendcap.models import Alert, Cap, Claim, Counter, Entry, Tally
 from tests.services.helpers import booked, claim, dollar_cap, refused, spend, stands
 from tests.services.test_races import in_processes

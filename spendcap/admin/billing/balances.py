@@ -22,7 +22,7 @@ from spendcap.models import Balance
 from spendcap.models.functions import database_now
 from spendcap.reports import records
 from spendcap.reports.balances import balances_of
-from spendcap.rules import balances as rules
+from spendcap.rules.billing import balances as rules
 
 _SETTINGS = ("overdraft", "alert_below")
 

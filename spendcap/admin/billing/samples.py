@@ -13,8 +13,9 @@ from spendcap.errors import SpendcapError
 from spendcap.ledger.requests import Reader
 from spendcap.models import Tariff
 from spendcap.models.meters import decimals
-from spendcap.rules import charging, refusals
+from spendcap.rules import refusals
 from spendcap.rules.amounts import INPUT_TOKENS, OUTPUT_TOKENS, USD
+from spendcap.rules.billing import charging
 
 USUAL_MODELS = ("gpt-4o", "gpt-4o-mini", "claude-sonnet-4-5")
 MOST_MODELS = 20

@@ -20,8 +20,8 @@ from spendcap.admin.prices import RatesField
 from spendcap.dashboard.access import actor
 from spendcap.errors import InvalidError, NotFoundError
 from spendcap.models import Tariff
+from spendcap.rules.billing.tariffs import Rates
 from spendcap.rules.human_input import write_number
-from spendcap.rules.tariffs import Rates
 
 _EXAMPLE = "gpt-4o: input_tokens=0.002, output_tokens=0.01"
 

@@ -7,28 +7,28 @@ from spendcap import models
 from spendcap.db.database import Row, Writes
 from spendcap.db.locks import LockedTenant
 from spendcap.db.tables import CREDIT_WORDS
-from spendcap.reports.balances import books_of
-from spendcap.rules.accounts import Books
-from spendcap.rules.balances import BALANCE, Balance
+from spendcap.reports.balances import backings_of
+from spendcap.rules.billing.accounts import Backing
+from spendcap.rules.billing.balances import BALANCE, Balance
+from spendcap.rules.billing.tenant_accounts import Accounts
 from spendcap.rules.caps import SHARED, Line
-from spendcap.rules.tenant_accounts import Accounts
 from spendcap.rules.windows import LIFETIME
 
 _NO_WORDS = dict.fromkeys(CREDIT_WORDS, "")
 
 
 class _Shelf:
-    """Reads a tenant's books when they are first needed, which for most writes is never."""
+    """Reads a tenant's backing when it is first needed, which for most writes is never."""
 
     def __init__(self, tenant_id: int) -> None:
         self._tenant_id = tenant_id
 
-    def __call__(self) -> Books:
-        return self._books
+    def __call__(self) -> Backing:
+        return self._backing
 
     @cached_property
-    def _books(self) -> Books:
-        return books_of([self._tenant_id])[self._tenant_id]
+    def _backing(self) -> Backing:
+        return backings_of([self._tenant_id])[self._tenant_id]
 
 
 class Balances(Accounts):

@@ -9,9 +9,9 @@ from spendcap.db.locks import in_transaction, lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.db.steps import giving_way
 from spendcap.errors import SpendcapError
-from spendcap.ledger import drafts
+from spendcap.ledger.counting import drafts
+from spendcap.ledger.counting.tallies import NoDraftError, drafted
 from spendcap.ledger.locked import load_one
-from spendcap.ledger.tallies import NoDraftError, drafted
 from spendcap.models import Tenant
 
 logger = logging.getLogger(__name__)

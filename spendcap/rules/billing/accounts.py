@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from spendcap.errors import InvalidError
-from spendcap.rules import credits
-from spendcap.rules.balances import MOST, AllowanceChange, Balance, Figures
-from spendcap.rules.credits import NEVER, Credit, Source
-from spendcap.rules.months import Month, Months
+from spendcap.rules.billing import credits
+from spendcap.rules.billing.balances import MOST, AllowanceChange, Balance, Figures
+from spendcap.rules.billing.credits import NEVER, Credit, Source
+from spendcap.rules.billing.months import Month, Months
 
 INSTANT = timedelta(microseconds=1)
 
 
-class Books(NamedTuple):
+class Backing(NamedTuple):
     """What lies behind a tenant's balances. An ordinary claim or settle needs none of it."""
 
     months: Months
@@ -34,19 +34,19 @@ def new_balance(meter: str, months: Months, now: datetime) -> Balance:
 
 
 class Account:
-    def __init__(self, tenant: str, balance: Balance, books: Callable[[], Books]) -> None:
+    def __init__(self, tenant: str, balance: Balance, backing: Callable[[], Backing]) -> None:
         self.balance = balance
         self.changed: dict[str, Credit] = {}
         self.closed: list[Figures] = []  # the months that ended
         self.fell: Balance | None = None  # as it stood on falling under `alert_below`
-        self.tenant, self._books = tenant, books
+        self.tenant, self._backing = tenant, backing
 
     def catch_up(self, now: datetime) -> None:
         """Before anything else. What expires as a month ends lapses in that month."""
         now = max(now, self.balance.as_of)
         if now < self.balance.due_at:
             return
-        months, _, changes = self._books()
+        months, _, changes = self._backing()
         meter, seen = self.balance.meter, self.balance.change_id
         waiting = sorted((c for c in changes if c.meter == meter and c.id > seen), reverse=True)
         self._pay()
@@ -127,7 +127,7 @@ class Account:
 
     @cached_property
     def _live(self) -> list[Credit]:
-        own = (credit for credit in self._books().live if credit.meter == self.balance.meter)
+        own = (credit for credit in self._backing().live if credit.meter == self.balance.meter)
         return sorted(own, key=lambda credit: credit.place)
 
     def _set(self, **fields: Any) -> None:
@@ -187,7 +187,7 @@ class Account:
         self._keep([replace(c, expires_at=end) for c, end in ends if end != c.expires_at])
 
     def _next(self) -> datetime:
-        month_ends = self._books().months.start(self.balance.month + 1)
+        month_ends = self._backing().months.start(self.balance.month + 1)
         return min(month_ends, self._live[0].place[0]) if self._live else month_ends
 
     def _reckoned(self, now: datetime) -> None:
@@ -218,7 +218,7 @@ class Account:
         old = self.balance
         if old.allowance > old.allowed:
             until = old.month + old.lasts
-            expires_at = self._books().months.start(until)
+            expires_at = self._backing().months.start(until)
             self._give("allowance", old.allowance - old.allowed, at, expires_at, until)
             self._set(allowed=old.allowance)
 

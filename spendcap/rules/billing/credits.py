@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spendcap.errors import NotFoundError
-from spendcap.rules.months import Month
+from spendcap.rules.billing.months import Month
 from spendcap.rules.windows import LIFETIME
 
 NEVER = LIFETIME.end

@@ -9,8 +9,8 @@ from spendcap.db.database import Database
 from spendcap.db.locks import LockedTenant, SlowWorkError
 from spendcap.db.rows import CounterRow, TallyRow
 from spendcap.errors import InvalidError
-from spendcap.ledger import tallies
-from spendcap.ledger.tallies import Scope
+from spendcap.ledger.counting import tallies
+from spendcap.ledger.counting.tallies import Scope
 from spendcap.reports.sums import Sums
 from spendcap.rules.amounts import Labels, Units
 from spendcap.rules.caps import SHARED, Cap, Line, TopUp, line_for

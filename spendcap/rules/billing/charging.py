@@ -5,9 +5,9 @@ from bisect import bisect_right
 from msgspec.structs import replace
 
 from spendcap.rules.amounts import OUTPUT_TOKENS, USD, Decimals, Units
+from spendcap.rules.billing.tariffs import Tariff, Terms
 from spendcap.rules.decision import Ask, on_price_line
 from spendcap.rules.operations import Open
-from spendcap.rules.tariffs import Tariff, Terms
 
 
 def quote(request: Open, tariff: Tariff, decimals: Decimals) -> Open:

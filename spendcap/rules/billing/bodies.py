@@ -15,7 +15,8 @@ from spendcap.rules.amounts import (
     to_json,
     to_units,
 )
-from spendcap.rules.balances import MOST
+from spendcap.rules.billing.balances import MOST
+from spendcap.rules.billing.tariffs import Rates, Tariff
 from spendcap.rules.fields import (
     Amount,
     Amounts,
@@ -26,7 +27,6 @@ from spendcap.rules.fields import (
     Reason,
     strict,
 )
-from spendcap.rules.tariffs import Rates, Tariff
 
 MAX_MODELS = 200
 MAX_LASTS = 24

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from spendcap.rules.amounts import USD, Units
 from spendcap.rules.claims import Claim
-from spendcap.rules.costs import rates_used
-from spendcap.rules.details import Context, Details
-from spendcap.rules.prices import PricedBy
+from spendcap.rules.pricing.costs import rates_used
+from spendcap.rules.pricing.details import Context, Details
+from spendcap.rules.pricing.prices import PricedBy
 
 
 class Workings(NamedTuple):

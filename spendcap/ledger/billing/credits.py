@@ -11,16 +11,16 @@ from spendcap.db import audit, idempotency
 from spendcap.db.locks import lock_tenant
 from spendcap.db.outages import reaching_database
 from spendcap.errors import InvalidError, NotFoundError
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.ledger.figures import find_tenant
 from spendcap.ledger.locked import load_one, write
 from spendcap.models.meters import decimals
 from spendcap.reports import balances as standing
 from spendcap.reports import billing
 from spendcap.rules.amounts import decimals_of
-from spendcap.rules.balances import Balance
-from spendcap.rules.billing_bodies import BalanceBody, CreditBody, read_credit, read_limits
-from spendcap.rules.credits import read_credit_id
+from spendcap.rules.billing.balances import Balance
+from spendcap.rules.billing.bodies import BalanceBody, CreditBody, read_credit, read_limits
+from spendcap.rules.billing.credits import read_credit_id
 from spendcap.rules.fields import MeterName, check
 
 

@@ -41,7 +41,7 @@ class Access(Struct, frozen=True):
     upstream: Upstream
 
 
-class Plan(Struct, frozen=True):
+class Admitted(Struct, frozen=True):
     tenant: str
     labels: Labels
     url: str
@@ -58,7 +58,7 @@ def check_key(caller: Caller, incoming: Incoming) -> None:
         raise errors.PermissionDeniedError(f"this key may not use the upstream {incoming.upstream}")
 
 
-def plan(access: Access, incoming: Incoming, body: bytes) -> Plan:
+def admit(access: Access, incoming: Incoming, body: bytes) -> Admitted:
     caller, upstream, permit = access.caller, access.upstream, access.caller.permit
     check_key(caller, incoming)
     url = upstream.url + incoming.path
@@ -80,7 +80,7 @@ def plan(access: Access, incoming: Incoming, body: bytes) -> Plan:
         raise errors.InvalidError(reason, field="Spendcap-Tenant")
     own = permit.labels if permit else {}
     labels = {**key_label(caller.key_id, caller.name), **incoming.labels, **own}
-    return Plan(tenant, labels, url + incoming.query, headers, call)
+    return Admitted(tenant, labels, url + incoming.query, headers, call)
 
 
 def _understand(

@@ -22,7 +22,7 @@ from spendcap.rules.amounts import (
     to_json,
     to_units,
 )
-from spendcap.rules.details import CACHE_READ, CACHE_WRITE, REQUESTS, Context
+from spendcap.rules.pricing.details import CACHE_READ, CACHE_WRITE, REQUESTS, Context
 
 LEAST_SECONDS = "least_seconds"  # no rate: shorter audio is billed as this long
 

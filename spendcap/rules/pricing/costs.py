@@ -11,10 +11,10 @@ from functools import lru_cache
 from math import lcm
 from typing import Any, NamedTuple
 
-from spendcap.rules import rates
 from spendcap.rules.amounts import BUILT_IN_METERS, INPUT_TOKENS, OUTPUT_TOKENS, USD
-from spendcap.rules.details import CACHE_WRITE, REQUESTS, Context, Details, is_part, kinds
-from spendcap.rules.rates import LEAST_SECONDS, Kept, Table
+from spendcap.rules.pricing import rates
+from spendcap.rules.pricing.details import CACHE_WRITE, REQUESTS, Context, Details, is_part, kinds
+from spendcap.rules.pricing.rates import LEAST_SECONDS, Kept, Table
 
 # What providers call the tier that has no surcharge and no discount.
 _STANDARD = frozenset({"auto", "default", "standard", "standard_only", "on_demand", "unspecified"})

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from spendcap.errors import InvalidError
+from spendcap.rules.billing.months import Month
 from spendcap.rules.caps import Cap, Line
-from spendcap.rules.months import Month
 from spendcap.rules.windows import LIFETIME
 
 BALANCE = "balance"  # the `period` of its refusals and alerts

@@ -12,10 +12,10 @@ from spendcap.errors import InvalidError, TooLargeError
 from spendcap.rules import overrides
 from spendcap.rules.amounts import USD, decimals_of, to_units
 from spendcap.rules.bodies import CapBody, TenantBody
-from spendcap.rules.cells import NO_PLAN, from_cell
 from spendcap.rules.fields import CapName, Slug, check
+from spendcap.rules.files.cells import NO_PLAN, from_cell
+from spendcap.rules.files.sheets import SKIPPED, Errors, Row, a_total, read_sheet, word
 from spendcap.rules.human_input import read_labels, read_number, read_percentages
-from spendcap.rules.sheets import SKIPPED, Errors, Row, a_total, read_sheet, word
 from spendcap.rules.windows import PERIODS, time_zones
 
 MAX_ROWS = 50_000

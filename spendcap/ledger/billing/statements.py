@@ -13,7 +13,7 @@ from spendcap.models import Tenant
 from spendcap.models.functions import database_now
 from spendcap.reports import statements
 from spendcap.reports.sight import EVERYTHING, Sight
-from spendcap.rules.months import Month, Months, month_name, read_month
+from spendcap.rules.billing.months import Month, Months, month_name, read_month
 
 TENANTS_PER_QUERY = 500
 _LONGEST_WRITE = timedelta(minutes=15)

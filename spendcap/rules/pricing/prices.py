@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from spendcap.rules import costs, rates
 from spendcap.rules.amounts import (
     BUILT_IN_METERS,
     INPUT_TOKENS,
@@ -16,8 +15,9 @@ from spendcap.rules.amounts import (
     divide_up,
     to_units,
 )
-from spendcap.rules.costs import Cost
-from spendcap.rules.details import (
+from spendcap.rules.pricing import costs, rates
+from spendcap.rules.pricing.costs import Cost
+from spendcap.rules.pricing.details import (
     CACHE_READ,
     CACHE_WRITE,
     REQUESTS,
@@ -26,7 +26,7 @@ from spendcap.rules.details import (
     is_part,
     kinds,
 )
-from spendcap.rules.rates import LEAST_SECONDS, Kept, Rates, Steps, Table
+from spendcap.rules.pricing.rates import LEAST_SECONDS, Kept, Rates, Steps, Table
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider

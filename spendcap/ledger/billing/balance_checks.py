@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from spendcap import models
 from spendcap.db.locks import lock_tenant
-from spendcap.ledger.building import building
+from spendcap.ledger.counting.building import building
 from spendcap.ledger.locked import load_one, write
 from spendcap.models.functions import Member, exact_sum, read_sum
 from spendcap.reports import records
-from spendcap.rules.balances import Figures
-from spendcap.rules.months import month_name
+from spendcap.rules.billing.balances import Figures
+from spendcap.rules.billing.months import month_name
 
 _AMOUNT = F("opening") + F("added") - F("used") - F("lapsed")
 

@@ -4,18 +4,22 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from spendcap.errors import NotFoundError
-from spendcap.rules.accounts import Account, Books, new_balance
 from spendcap.rules.amounts import Units
-from spendcap.rules.balances import Balance
+from spendcap.rules.billing.accounts import Account, Backing, new_balance
+from spendcap.rules.billing.balances import Balance
 from spendcap.rules.caps import Line
 
 
 class Accounts:
     def __init__(
-        self, tenant: str, balances: Iterable[Balance], books: Callable[[], Books], now: datetime
+        self,
+        tenant: str,
+        balances: Iterable[Balance],
+        backing: Callable[[], Backing],
+        now: datetime,
     ) -> None:
-        self.by_meter = {each.meter: Account(tenant, each, books) for each in balances}
-        self._tenant, self._books = tenant, books
+        self.by_meter = {each.meter: Account(tenant, each, backing) for each in balances}
+        self._tenant, self._backing = tenant, backing
         self.catch_up(now)
 
     def catch_up(self, now: datetime) -> None:
@@ -28,8 +32,8 @@ class Accounts:
     def account(self, meter: str) -> Account:
         """Open or not."""
         if meter not in self.by_meter:
-            balance = new_balance(meter, self._books().months, self.now)
-            self.by_meter[meter] = Account(self._tenant, balance, self._books)
+            balance = new_balance(meter, self._backing().months, self.now)
+            self.by_meter[meter] = Account(self._tenant, balance, self._backing)
         return self.by_meter[meter]
 
     def open_account(self, meter: str) -> Account:

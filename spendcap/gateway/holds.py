@@ -26,7 +26,7 @@ _LONGEST_PAUSE_SECONDS = 5
 _LATE_COMMIT_SECONDS = 30  # by then, a claim that timed out has committed or never will
 
 
-class Books(Protocol):
+class Writes(Protocol):
     """The front's writer. It calls `work` and `read` on its thread, with the key's holder."""
 
     async def look_up(self, secret: str, work: Callable[[Caller], T]) -> T: ...
@@ -53,9 +53,9 @@ class Holds:
     """The claims of one call. A key that is revoked meanwhile still has them settled."""
 
     def __init__(
-        self, books: Books, chores: Chores, tenant: str, secret: str, caller: Caller
+        self, writes: Writes, chores: Chores, tenant: str, secret: str, caller: Caller
     ) -> None:
-        self._books, self._chores = books, chores
+        self._writes, self._chores = writes, chores
         self._tenant, self._secret, self._caller = tenant, secret, caller
         self._renewal: asyncio.TimerHandle | None = None
         self._open: list[str] = []
@@ -109,7 +109,7 @@ class Holds:
             return asked
 
         try:
-            outcome = await self._books.write(self._tenant, self._secret, read)
+            outcome = await self._writes.write(self._tenant, self._secret, read)
             if isinstance(outcome, SpendcapError):
                 raise outcome
         except (UnavailableError, asyncio.CancelledError):
@@ -162,7 +162,7 @@ class Holds:
             return operations.read(caller, self._tenant, action, body, claim_id, prices)
 
         try:
-            outcome = await self._books.write(self._tenant, self._secret, read, self._caller)
+            outcome = await self._writes.write(self._tenant, self._secret, read, self._caller)
         except Exception as error:
             return as_error(error)
         return outcome if isinstance(outcome, SpendcapError) else None

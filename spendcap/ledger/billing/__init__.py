@@ -1,0 +1,1 @@
+"""Credits, balances and the ends of statements, as they are stored."""

@@ -1,0 +1,1 @@
+"""Counters: the sums that caps are checked against, and how they are built."""

@@ -1,0 +1,1 @@
+"""What a tenant pays and has paid for: tariffs, credits and balances."""

@@ -1,0 +1,1 @@
+"""What a call costs: prices, their rates, and the arithmetic."""
