@@ -56,7 +56,7 @@ def to_override(request: HttpRequest, owner: Any) -> Cap | None:
     if not (name and isinstance(owner, Tenant) and owner.pk) or sent_with(request):
         return None
     inherited = {cap.name: cap.id for cap in caps_of(owner) if cap.source == "plan"}
-    return Cap.objects.filter(pk=inherited.get(name)).first()
+    return Cap.objects.filter(pk=inherited[name]).first() if name in inherited else None
 
 
 class LinesField(forms.CharField):

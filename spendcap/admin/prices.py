@@ -30,7 +30,7 @@ class MeterForm(ServiceForm):
 class MeterAdmin(ServiceAdmin):
     about = f"Built in: {', '.join(BUILT_IN_METERS)}. A meter that you add stays for good."
     form = MeterForm
-    fields = list_display = ["name", "decimals", "unit"]
+    fields = list_display = ("name", "decimals", "unit")
     fixed_fields = ["name", "decimals"]
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:

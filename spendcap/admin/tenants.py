@@ -183,7 +183,7 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
         return {} if obj else {"slug": ["name"]}
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[Tenant]:
-        tenants = super().get_queryset(request).annotate(capped=is_capped())
+        tenants: QuerySet[Tenant] = super().get_queryset(request).annotate(capped=is_capped())
         return tenants.prefetch_related("caps", "plan__caps")
 
     def get_list_display(self, request: HttpRequest) -> Any:

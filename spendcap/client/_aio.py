@@ -86,7 +86,7 @@ class AsyncClient(ClientBase, Awaits):
     """A `Client` for asyncio. It is tied to no event loop, so it can be made at import."""
 
     @property
-    def _sync(self) -> ClientBase:  # type: ignore[override]
+    def _sync(self) -> ClientBase:
         return self  # The requests of `ClientBase` need only the session.
 
     def tenant(self, slug: str, *, labels: Labels | None = None) -> AsyncTenant:

@@ -55,9 +55,9 @@ def relabel(eraser: Eraser, tenant: LockedTenant, rows: Sequence[Claim | Entry])
             moves.append((row.labels, new, row.created_at, {}, row.granted))
     if moves:
         counters = load_one(tenant, [each for move in moves for each in move[:2]]).counters
-        for old, new, at, spent, held in moves:
-            counters.move(old, at, _negated(spent), _negated(held))
-            counters.move(new, at, spent, held)
+        for before, after, at, spent, held in moves:
+            counters.move(before, at, _negated(spent), _negated(held))
+            counters.move(after, at, spent, held)
         moved, emptied = counters.rows(), defaultdict(list)
         Database().write(Writes().add(Counter, moved))
         for counter in moved:

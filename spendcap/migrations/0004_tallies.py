@@ -93,5 +93,5 @@ class Migration(migrations.Migration):
                 ]
             },
         ),
-        migrations.RunSQL(CARRY_OVER, migrations.RunSQL.noop),
+        migrations.RunSQL([*CARRY_OVER], migrations.RunSQL.noop),
     ]

@@ -249,7 +249,8 @@ def _charge(
     estimated = any(part.estimated for part in rated.values()) or (
         unpriced and USD in terms.weights
     )
-    if said.failed and rated.pop(ATTEMPTS, None):
+    if said.failed and ATTEMPTS in rated:
+        del rated[ATTEMPTS]
         estimated |= not known.failed
     return Booked(terms.charge({meter: part.amount for meter, part in rated.items()}), estimated)
 

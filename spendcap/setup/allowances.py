@@ -45,7 +45,8 @@ def put_allowance(
     with lock_shared_caps(exclusive=True):
         owner = find_plan(plan)
         old = owner.allowances.filter(meter=meter).first()
-        new = Allowance(pk=old and old.pk, plan=owner, meter=meter, amount=amount, lasts=lasts)
+        pk = old.pk if old else None
+        new = Allowance(pk=pk, plan=owner, meter=meter, amount=amount, lasts=lasts)
         before, after = billing.allowance(old) if old else None, billing.allowance(new)
         if before != after:
             new.save()

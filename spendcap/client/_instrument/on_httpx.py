@@ -74,7 +74,7 @@ class _Stream(
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._stream)
 
-    def __aiter__(self) -> AsyncIterator[bytes]:  # type: ignore[override]
+    def __aiter__(self) -> AsyncIterator[bytes]:
         return aiter(self._stream)
 
     def close(self) -> None:

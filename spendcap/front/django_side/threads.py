@@ -41,8 +41,8 @@ class RequestThread:
 
     async def run(self, work: Callable[[], Result], seconds: float) -> Result:
         self.stopped = False
-        self._step = self._executor.submit(work)
-        step = asyncio.wrap_future(self._step)
+        self._step = submitted = self._executor.submit(work)
+        step = asyncio.wrap_future(submitted)
         try:
             async with asyncio.timeout(seconds):
                 while not (await asyncio.wait([step], timeout=SLOW_SECONDS))[0]:

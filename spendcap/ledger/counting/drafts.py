@@ -10,6 +10,8 @@ from contextlib import AbstractContextManager
 from math import inf
 from typing import Any
 
+from django.db.models import Q
+
 from spendcap.db import counters, steps
 from spendcap.db.locks import lock_shared_caps, lock_tenant, transaction
 from spendcap.db.outages import reaching_database
@@ -60,7 +62,8 @@ def _catch_up(scope: Scope, deadline: float) -> bool:
 def _earlier(scope: Scope, draft: Tally) -> tuple[list[Any], dict[str, Any]]:
     """The next entries from before the draft began. They go by time, which has an index."""
     entries = scope.entries(since=draft.read_at)
-    ahead = entries.exclude(at=draft.read_at, pk__lte=draft.read_id).exclude(pk__gt=draft.through)
+    already = Q(at=draft.read_at, pk__lte=draft.read_id)
+    ahead = entries.exclude(already).exclude(pk__gt=draft.through)
     rows = list(scope.rows(ahead).order_by("at", "pk")[: steps.ROWS_PER_STEP])
     if len(rows) < steps.ROWS_PER_STEP:
         return rows, {"read_at": None, "read_id": None}
