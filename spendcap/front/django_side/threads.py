@@ -42,7 +42,7 @@ class RequestThread:
     async def run(self, work: Callable[[], Result], seconds: float) -> Result:
         self.stopped = False
         self._step = submitted = self._executor.submit(work)
-        step = asyncio.wrap_future(submitted)
+        step: asyncio.Future[Any] = asyncio.wrap_future(submitted)
         try:
             async with asyncio.timeout(seconds):
                 while not (await asyncio.wait([step], timeout=SLOW_SECONDS))[0]:
@@ -55,7 +55,7 @@ class RequestThread:
             raise UnavailableError(late, retry_after=10) from None
         finally:
             step.cancel()  # nobody will ask how an unfinished one ended
-        return step.result()
+        return submitted.result()
 
     def close_afterwards(self, close: Callable[[], None]) -> None:
         self._to_close = close
