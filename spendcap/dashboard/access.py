@@ -147,12 +147,16 @@ def visible_tenants(request: HttpRequest) -> QuerySet[Tenant]:
     return tenants if is_staff(request) else tenants.filter(members=request.user.pk)
 
 
+def visible_ids(request: HttpRequest) -> list[int] | None:
+    """None for staff, who see every tenant."""
+    return None if is_staff(request) else [*visible_tenants(request).values_list("pk", flat=True)]
+
+
 def sight_of(request: HttpRequest, tenant: Tenant | None = None) -> Sight:
     """For a page about this tenant, or with None about all that the viewer may see."""
     if is_staff(request):
         return Sight()
-    ids = [tenant.pk] if tenant else [*visible_tenants(request).values_list("pk", flat=True)]
-    return Sight.of_members(ids)
+    return Sight.of_members([tenant.pk] if tenant else visible_ids(request) or [])
 
 
 def find_tenant(request: HttpRequest, slug: str) -> Tenant:

@@ -1,21 +1,51 @@
 """What of a page's address goes along to the next page."""
 
+import re
+from collections.abc import Mapping
+
 from django.http import HttpRequest, QueryDict
 
+from spendcap.rules.fields import LABEL_KEY
+from spendcap.rules.limits import MAX_LABEL_LENGTH, MAX_LABELS
+
 # The choices that make up a view. They outlast a link, a form and a new sign-in.
-VIEW = ("range", "from", "to", "meter", "label", "cap", "where")
+VIEW = ("range", "from", "to", "meter", "label", "cap", "where", "read")
 # Marks the address of a form that was sent after its sign-in had expired.
 UNSAVED = "unsaved"
 NOT_SAVED = "Your sign-in had expired, so nothing was saved. Please try again."
 
 
-def view_of(request: HttpRequest, **more: str) -> str:
+def chosen_labels(request: HttpRequest) -> tuple[dict[str, str], str]:
+    """The labels of each `where=name=value`, and the last text that could not be read as one."""
+    labels, mistyped = dict[str, str](), ""
+    for text in filter(str.strip, request.GET.getlist("where")):
+        typed, equals, value = text.partition("=")
+        key = typed.strip()
+        fits = len(value) <= MAX_LABEL_LENGTH and (key in labels or len(labels) < MAX_LABELS)
+        if equals and fits and re.fullmatch(LABEL_KEY, key):
+            # A value may begin with a space, but not in `user = alice`.
+            labels[key] = value if key == typed else value.strip()
+        else:
+            mistyped = text
+    return labels, mistyped
+
+
+def narrowed(request: HttpRequest, labels: Mapping[str, str | None], /, **more: str) -> str:
+    """`view_of` with these labels chosen too. None takes a choice back."""
+    chosen = {**chosen_labels(request)[0], **labels}
+    where = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+    return view_of(request, **(more if where else more | {"read": ""}), where=where)
+
+
+def view_of(request: HttpRequest, **more: str | list[str]) -> str:
     """The query string of the same view. An empty value in `more` drops that choice."""
     query = QueryDict(mutable=True)
     for name, values in request.GET.lists():
         if name in VIEW and name not in more:
             query.setlist(name, values)
-    query.update({name: value for name, value in more.items() if value})
+    for name, value in more.items():
+        if value:
+            query.setlist(name, [value] if isinstance(value, str) else value)
     return f"?{query.urlencode()}" if query else ""
 
 

@@ -1,6 +1,7 @@
 """A tenant's balances, with when each will run out, and its credits."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -46,16 +47,34 @@ def of_tenant(
     request: HttpRequest, tenant: Tenant, sight: Sight, now: datetime, rollups: Rollups
 ) -> dict[str, Any]:
     """For the tenant's page."""
-    accounts = [
-        account
-        for account in accounts_of([tenant], with_credits=True)[tenant.pk]
-        if account.balance.opened_at and sight.sees(account.balance.meter)
-    ]
+    outlooks = outlooks_of([tenant], sight, now, rollups)[tenant.pk]
     return {
-        "balances": [_outlook(tenant, account, now, rollups) for account in accounts],
-        "credits": _credits(tenant, sight, RECENT) if accounts else None,
+        "balances": outlooks,
+        "credits": _credits(tenant, sight, RECENT) if outlooks else None,
         "add_credit_url": may(request, "add_credit") and admin_url("spendcap_credit_add"),
     }
+
+
+def outlooks_of(
+    tenants: Collection[Tenant], sight: Sight, now: datetime, rollups: Rollups
+) -> dict[int, list[Outlook]]:
+    """Of each tenant's open balances, with one sum of rollups for each meter."""
+    accounts, by_meter = accounts_of(tenants, with_credits=True), defaultdict(list)
+    for tenant in tenants:
+        for account in accounts[tenant.pk]:
+            balance = account.balance
+            if balance.opened_at and sight.sees(balance.meter):
+                since = moment_of(slot_of(max(now - PACE_OVER, min(balance.opened_at, now))))
+                by_meter[balance.meter].append((tenant, account, since))
+    found: dict[int, list[Outlook]] = {tenant.pk: [] for tenant in tenants}
+    for meter, its in sorted(by_meter.items()):
+        edges = sorted({moment_of(slot_of(now)) + QUARTER_HOUR, *(since for *_, since in its)})
+        series = rollups.series([tenant.pk for tenant, *_ in its], meter, edges)
+        for tenant, account, since in its:
+            spent = sum(spend.amount for spend in series[tenant.pk][edges.index(since) :])
+            a_day = int(max(spent, 0) / (max(now - since, _DAY) / _DAY))
+            found[tenant.pk].append(_outlook(tenant, account, a_day, now))
+    return found
 
 
 @page
@@ -89,12 +108,8 @@ def runs_out_at(account: Account, a_day: int, now: datetime) -> datetime | None:
     return None if left else at
 
 
-def _outlook(tenant: Tenant, account: Account, now: datetime, rollups: Rollups) -> Outlook:
+def _outlook(tenant: Tenant, account: Account, a_day: int, now: datetime) -> Outlook:
     balance = account.balance
-    since = moment_of(slot_of(max(now - PACE_OVER, balance.opened_at or now)))
-    edges = [since, max(since, moment_of(slot_of(now))) + QUARTER_HOUR]
-    [spend] = rollups.series([tenant.pk], balance.meter, edges)[tenant.pk]
-    a_day = int(max(spend.amount, 0) / (max(now - since, _DAY) / _DAY))
     expiring = [(c.expires_at, c.remaining) for c in account.credits() if c.expires_at]
     runs_out = runs_out_at(account, a_day, now) if balance.remaining else None
     return Outlook(

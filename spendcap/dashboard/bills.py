@@ -97,8 +97,6 @@ def download(request: HttpRequest) -> StreamingHttpResponse:
 def estimates(request: HttpRequest) -> HttpResponse:
     asked, model = _Asked(request), request.GET.get("model", "")
     claims = page_of(request, estimated_claims(asked.provider, model, asked.days), PAGE_SIZE)
-    for row in claims.rows if may(request, "view_claim") else ():
-        row["url"] = admin_url("spendcap_claim_change", row["claim"])
     return show(request, "estimates", {**vars(asked), "model": model, "page": claims})
 
 

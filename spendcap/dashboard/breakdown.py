@@ -1,57 +1,50 @@
 """A tenant's spend by model, from rollups, and by any other label, from a bounded range."""
 
-from collections import Counter
-from datetime import datetime
+from collections import Counter, defaultdict
 from typing import Any
 
 from django.db.models import FloatField, Sum
 from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 
-from spendcap.dashboard import choices
-from spendcap.dashboard.access import find_tenant, page, show, sight_of
-from spendcap.dashboard.choices import Page, Scope, page_of, slice_of
+from spendcap.dashboard.access import find_tenant, page, show
+from spendcap.dashboard.address import chosen_labels, narrowed
+from spendcap.dashboard.choices import Page, page_of, slice_of
+from spendcap.dashboard.narrowing import Narrowing
 from spendcap.errors import InvalidError
-from spendcap.models import Tenant
-from spendcap.models.functions import Member, database_now
+from spendcap.models.functions import Member
 from spendcap.reports.rollups import ENTRY_SUMS, Rollups, Spend
-from spendcap.reports.usage import find_entries
+from spendcap.reports.usage import MODEL
 from spendcap.rules.amounts import USD
 from spendcap.rules.claims import TOKENS
 from spendcap.rules.fields import LabelKey, check
 
 TOP = 8
 PAGE_SIZE = 100
-PREVIEW_ENTRIES = 10_000
-MAX_DAYS = 92
 _SAMPLE = 200  # the newest entries, whose labels are offered
 _NOT_A_LABEL = "Type only a label's name, such as user, with no space and no value."
 
 Row = dict[str, Any]
 
 
-def by_model(tenant: Tenant, scope: Scope, rollups: Rollups) -> Page[Row]:
-    return _with_bars(slice_of(_models(tenant, scope, rollups), TOP))
+def by_model(request: HttpRequest, part: Narrowing, rollups: Rollups) -> Page[Row]:
+    return _linked(request, part, "model", slice_of(_models(part, rollups), TOP))
 
 
-def preview(request: HttpRequest, tenant: Tenant, scope: Scope) -> dict[str, Any]:
+def preview(request: HttpRequest, part: Narrowing) -> dict[str, Any]:
     """Only as far back as the newest entries reach, so that a busy tenant's page stays quick."""
-    newest = find_entries(tenant, since=scope.window.start, until=scope.window.end).order_by("-at")
-    seen = Counter(
-        key for labels in newest.values_list("labels", flat=True)[:_SAMPLE] for key in labels
-    )
+    newest = part.entries().order_by("-at").values_list("labels", flat=True)
+    seen = Counter(key for labels in newest[:_SAMPLE] for key in labels)
     del seen["model"]
-    keys = sorted(seen, key=lambda key: (key != "user", -seen[key], key))
+    keys = sorted(seen, key=lambda key: (key in part.labels, key != "user", -seen[key], key))
     key, problem = keys[0] if keys else "user", ""
     try:
         key = _label(request.GET.get("label", ""), key)
     except InvalidError:
         problem = _NOT_A_LABEL
-    beyond = newest.values_list("at", flat=True)[PREVIEW_ENTRIES : PREVIEW_ENTRIES + 1]
-    since = next(iter(beyond), None)
-    found = slice_of(_values(tenant, scope, key, since or scope.window.start), TOP)
-    shown = _with_bars(_read(found))
-    return {"key": key, "problem": problem, "offered": keys, "since": since, "page": shown}
+    shown = _linked(request, part, key, _read(slice_of(_values(part, key), TOP)))
+    return {"key": key, "problem": problem, "offered": keys, "page": shown}
 
 
 @page
@@ -59,24 +52,30 @@ def whole(request: HttpRequest, slug: str) -> HttpResponse:
     tenant = find_tenant(request, slug)
     # `label` belongs to the tenant's page, whose view comes along for the way back.
     key = _label(request.GET.get("by") or request.GET.get("label", ""), "user")
-    most_days = choices.MAX_DAYS if key == "model" else MAX_DAYS
-    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now(), most_days)
+    part = Narrowing(request, tenant, read_all={key, *chosen_labels(request)[0]} != {"model"})
     if key == "model":
-        found = page_of(request, _models(tenant, scope, Rollups()), PAGE_SIZE)
+        found = page_of(request, _models(part, Rollups()), PAGE_SIZE)
     else:
-        found = _read(page_of(request, _values(tenant, scope, key, scope.window.start), PAGE_SIZE))
-    context = {"tenant": tenant, "scope": scope, "key": key, "page": _with_bars(found)}
-    return show(request, "breakdown", context, zone=scope.zone)
+        found = _read(page_of(request, _values(part, key), PAGE_SIZE))
+    context = {**part.context(), "key": key, "page": _linked(request, part, key, found)}
+    return show(request, "breakdown", context, zone=part.scope.zone)
+
+
+def with_bars(found: Page[Row]) -> Page[Row]:
+    most = max([1, *(row["spend"].amount for row in found.rows)])
+    for row in found.rows:
+        row["width"] = f"{max(row['spend'].amount, 0) / most:.2%}"
+    return found
 
 
 def _label(text: str, default: str) -> str:
     return str(check(LabelKey, text.strip() or default, field="label"))
 
 
-def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:
+def _models(part: Narrowing, rollups: Rollups) -> list[Row]:
     rows: list[Row] = []
-    models = rollups.by_model(tenant.pk, {scope.meter, USD, *TOKENS}, scope.window)
-    for name, sums in models.items():
+    scope = part.scope
+    for name, sums in _sums_by_model(part, {scope.meter, USD, *TOKENS}, rollups).items():
         tokens = sum(sums[meter].amount for meter in TOKENS)
         unpriced = 0 if sums[USD].amount or scope.sight.hides_cost else tokens
         if any(sums[scope.meter]) or unpriced:
@@ -84,9 +83,23 @@ def _models(tenant: Tenant, scope: Scope, rollups: Rollups) -> list[Row]:
     return sorted(rows, key=lambda row: (-row["spend"].amount, row["name"]))
 
 
-def _values(tenant: Tenant, scope: Scope, key: str, since: datetime) -> Any:
-    entries = find_entries(tenant, since=since, until=scope.window.end, meter=scope.meter)
-    sums = entries.values(name=Member("labels", key)).annotate(**ENTRY_SUMS)
+def _sums_by_model(
+    part: Narrowing, meters: set[str], rollups: Rollups
+) -> dict[str, dict[str, Spend]]:
+    if part.has_rollups:
+        every = rollups.by_model(part.tenant.pk, meters, part.scope.window)
+        return {name: every[name] for name in every if part.labels.get("model", name) == name}
+    sums: dict[str, dict[str, Spend]] = defaultdict(lambda: dict.fromkeys(meters, Spend()))
+    groups = part.entries().filter(meter__in=meters).values("meter", name=MODEL)
+    for row in groups.annotate(**ENTRY_SUMS):
+        sums[row["name"]][row["meter"]] = Spend.read(row)
+    return sums
+
+
+def _values(part: Narrowing, key: str) -> Any:
+    entries = part.entries().filter(meter=part.scope.meter)
+    name = MODEL if key == "model" else Member("labels", key)
+    sums = entries.values(name=name).annotate(**ENTRY_SUMS)
     return sums.annotate(rank=Sum(Cast("amount", FloatField()))).order_by("-rank", "name")
 
 
@@ -96,8 +109,10 @@ def _read(found: Page[Row]) -> Page[Row]:
     )
 
 
-def _with_bars(found: Page[Row]) -> Page[Row]:
-    most = max([1, *(row["spend"].amount for row in found.rows)])
+def _linked(request: HttpRequest, part: Narrowing, key: str, found: Page[Row]) -> Page[Row]:
+    """Each row leads to a page that reads as far back as this one, and so has its figure."""
+    address = reverse("spendcap:tenant", args=[part.tenant.slug])
     for row in found.rows:
-        row["width"] = f"{max(row['spend'].amount, 0) / most:.2%}"
-    return found
+        view = narrowed(request, {key: row["name"]}, read="all" * part.reads_all, label="")
+        row["url"] = address + view
+    return with_bars(found)

@@ -53,6 +53,7 @@ def bars(
     columns = [
         {
             "name": format_date(start.astimezone(zone), _PATTERNS[interval][1]),
+            "days": {} if interval == "hour" else _days(start, end, zone),
             "amount": natural(spend.amount, meter),
             "estimated": natural(spend.estimated, meter) if spend.estimated else "",
             "left": f"{index * width:.2%}",
@@ -60,7 +61,7 @@ def bars(
             "box": axis.box(spend.amount),
             "guess": axis.box(max(0, min(spend.estimated, spend.amount))),
         }
-        for index, (start, spend) in enumerate(zip(edges, sums, strict=False))
+        for index, ((start, end), spend) in enumerate(zip(pairwise(edges), sums, strict=True))
     ]
     return {
         "grid": axis.lines,
@@ -71,6 +72,11 @@ def bars(
         "estimated": any(spend.estimated for spend in sums),
         "empty": not any(spend.amount for spend in sums),
     }
+
+
+def _days(start: datetime, end: datetime, zone: ZoneInfo) -> dict[str, str]:
+    first, last = (each.astimezone(zone).date() for each in (start, end - timedelta.resolution))
+    return {"from": first.isoformat(), "to": last.isoformat()}
 
 
 class Pair(NamedTuple):

@@ -2,6 +2,7 @@
 
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
+from fractions import Fraction
 from functools import cache
 
 from django.core.signals import request_started
@@ -59,6 +60,19 @@ def in_full(units: int, meter: str) -> str:
     text = f"{whole}.{fraction.ljust(2 * _has_cents(meter), '0')}".removesuffix(".")
     sign = "-" if units < 0 else ""
     return f"{sign}${text}" if meter == USD else f"{sign}{text} {unit_of(meter)}".rstrip()
+
+
+def unrounded(units: int | Fraction, meter: str) -> str:
+    """A rate or a step of a sum, which can be finer than the meter's smallest unit."""
+    number = plain(Fraction(units, 10 ** decimals(meter)), least=2 * _has_cents(meter))
+    return f"${number}" if meter == USD else f"{number} {unit_of(meter)}".rstrip()
+
+
+def plain(number: int | Fraction, least: int = 0) -> str:
+    """With at least so many decimals, and as many more as it needs, up to 15."""
+    fine = _rounded(_EXACT.divide(number.numerator, number.denominator), 15)
+    whole, _, fraction = f"{fine:,f}".partition(".")
+    return f"{whole}.{fraction.rstrip('0').ljust(least, '0')}".removesuffix(".")
 
 
 def exact(units: int, meter: str) -> str:

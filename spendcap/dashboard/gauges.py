@@ -14,13 +14,16 @@ from django.utils.dateformat import format as format_date
 from spendcap.dashboard import forecast
 from spendcap.dashboard.figures import PERIOD_WORDS
 from spendcap.models import Entry, Tenant
+from spendcap.reports.budget import budget_lines
 from spendcap.reports.sight import Sight
 from spendcap.reports.standing import NEAR, Standing, share
+from spendcap.rules.amounts import Labels
 from spendcap.rules.caps import Line
-from spendcap.rules.windows import LIFETIME
+from spendcap.rules.windows import LIFETIME, Window
 
 _DAY = timedelta(days=1)
-_HORIZON = timedelta(days=365)
+HORIZON = timedelta(days=365)
+FIRST_SPEND = Subquery(Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1])
 
 
 @dataclass
@@ -72,17 +75,24 @@ class Gauge:
         return PERIOD_WORDS[self.line.cap.period]
 
     @property
+    def days(self) -> dict[str, str]:
+        """The window as a page's dates. Empty if it is not whole days, or has no end."""
+        if self.line.cap.period not in ("day", "week", "month"):
+            return {}
+        start, end = self.line.window
+        last = end - timedelta.resolution
+        return {"from": self._local(start, "Y-m-d"), "to": self._local(last, "Y-m-d")}
+
+    @property
     def resets(self) -> str:
         moment = self.line.resets_at
         return self._local(moment, "D j M, H:i T") if moment else ""
 
     @cached_property
     def pace(self) -> float:
-        """Units a second, so far in this window. Its first moments count as a thirtieth of it."""
-        window = self.line.window
-        least = _DAY if window == LIFETIME else (window.end - window.start) / 30
-        since = max(window.start, self.first_spend or window.start)
-        return max(self.line.spent, 0) / max(self.now - since, least).total_seconds()
+        """Units a second, so far in this window."""
+        taken = spending_time(self.line.window, self.first_spend, self.now)
+        return max(self.line.spent, 0) / taken.total_seconds()
 
     def expected_by(self, end: datetime) -> int:
         """What will be spent by then, at that pace."""
@@ -97,7 +107,7 @@ class Gauge:
             return None
         waits = (forecast.seconds_to_allow(each, line.remaining, self.now) for each in self.brakes)
         seconds = max([line.remaining / self.pace, *waits])
-        left = min(line.window.end - self.now, _HORIZON)
+        left = min(line.window.end - self.now, HORIZON)
         return self.now + timedelta(seconds=seconds) if seconds < left.total_seconds() else None
 
     @property
@@ -106,21 +116,39 @@ class Gauge:
             return ""
         if self._local(moment, "Ymd") == self._local(self.now, "Ymd"):
             return f"runs out about {self._local(moment, 'H:i T')} today"
-        far = moment - self.now > _HORIZON / 2
+        far = moment - self.now > HORIZON / 2
         return f"runs out about {self._local(moment, 'j F Y' if far else 'j F')}"
 
     def _local(self, moment: datetime, pattern: str) -> str:
         return format_date(moment.astimezone(ZoneInfo(self.time_zone)), pattern)
 
 
+def spending_time(window: Window, first_spend: datetime | None, now: datetime) -> timedelta:
+    """How long the window's spend has taken. Its first moments count as a thirtieth of it."""
+    least = _DAY if window == LIFETIME else (window.end - window.start) / 30
+    return max(now - max(window.start, first_spend or window.start), least)
+
+
 def gauges_of(
-    tenant_ids: Collection[int], now: datetime, sight: Sight, *, values: int = 1
+    tenant_ids: Collection[int],
+    now: datetime,
+    sight: Sight,
+    *,
+    values: int = 1,
+    labels: Labels | None = None,
 ) -> dict[Tenant, list[list[Gauge]]]:
-    """For each tenant and cap in force, the gauges of its fullest `per` values."""
-    first = Entry.objects.filter(tenant=OuterRef("pk")).order_by("at").values("at")[:1]
+    """For each tenant and cap in force, the gauges of its fullest `per` values.
+
+    A cap that is kept per one of `labels` has the gauge of that value instead.
+    """
     chosen = Tenant.objects.filter(pk__in=tenant_ids).select_related("plan")
-    tenants = list(chosen.annotate(first_spend=Subquery(first)))
+    tenants = list(chosen.annotate(first_spend=FIRST_SPEND))
     lines = Standing(tenant_ids, now, sight).lines(tenants, values=values)
+    for tenant in tenants:
+        if labels and any(first.cap.per in labels for first, *_ in lines[tenant.pk]):
+            own = budget_lines(tenant, at=now, labels=labels, platform=False)
+            asked = {line.cap.id: [line] for line in own if line.cap.per in labels}
+            lines[tenant.pk] = [asked.get(each[0].cap.id, each) for each in lines[tenant.pk]]
 
     def gauge(tenant: Any, line: Line) -> Gauge:
         others = chain.from_iterable(lines[tenant.pk])

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard.access import find_tenant, is_staff, page, show, sight_of, visible_tenants
 from spendcap.dashboard.choices import one_of, page_of
+from spendcap.dashboard.narrowing import Narrowing
 from spendcap.dashboard.outcomes import with_failures
 from spendcap.errors import NotFoundError
 from spendcap.models import Job
@@ -27,14 +28,16 @@ def newest_jobs() -> QuerySet[Job]:
 def job_list(request: HttpRequest, slug: str | None = None) -> HttpResponse:
     jobs = newest_jobs()
     tenant = find_tenant(request, slug) if slug else None
-    if tenant:
-        jobs = jobs.filter(tenant=tenant)
+    part = Narrowing(request, tenant) if tenant else None
+    if part:
+        jobs = part.of(jobs.filter(tenant=tenant))
     elif not is_staff(request):
         jobs = jobs.filter(tenant__in=visible_tenants(request))
     if state := one_of(request, "state", get_args(State), ""):
         jobs = jobs.filter(state=state)
     context = {
         "tenant": tenant,
+        "part": part,
         "sight": sight_of(request, tenant),
         "states": get_args(State),
         "state": state,

@@ -7,13 +7,13 @@ from typing import Any
 from django.db.models import Q, QuerySet, Sum
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 
-from spendcap.dashboard.access import find_tenant, may, page, show, sight_of
-from spendcap.dashboard.choices import Scope, page_of
+from spendcap.dashboard.access import find_tenant, may, page, show
+from spendcap.dashboard.choices import page_of
+from spendcap.dashboard.narrowing import Narrowing
 from spendcap.errors import InvalidError
 from spendcap.ledger.prices import with_model
 from spendcap.models import Tenant
 from spendcap.models.events import MIXED
-from spendcap.models.functions import database_now
 from spendcap.reports import exports
 from spendcap.reports.sums import with_labels
 from spendcap.reports.usage import find_entries, usage
@@ -52,8 +52,8 @@ def _entries(tenant: Tenant, window: Window) -> QuerySet[Any]:
     return entries.select_related("claim").order_by("-at", "-pk")
 
 
-def _marked(mark: str, tenant: Tenant, window: Window) -> QuerySet[Any]:
-    claims = tenant.claims.filter(**{mark: True}, **_between("created_at", window))
+def _claims(tenant: Tenant, window: Window, **marks: bool) -> QuerySet[Any]:
+    claims = tenant.claims.filter(**marks, **_between("created_at", window))
     return claims.order_by("-created_at", "pk")
 
 
@@ -64,32 +64,42 @@ LISTS: dict[str, tuple[str, Callable[[Tenant, Window], QuerySet[Any]]]] = {
     "top-ups": ("Top-ups", _top_ups),
     "holds": ("Open holds", _holds),
     "entries": ("Entries", _entries),
-    "overruns": ("Overruns", partial(_marked, "overran")),
-    "unpriced": ("Claims with unpriced tokens", partial(_marked, "unpriced")),
+    "claims": ("Claims", _claims),
+    "estimated": ("Estimated claims", partial(_claims, estimated=True)),
+    "overruns": ("Overruns", partial(_claims, overran=True)),
+    "unpriced": ("Claims with unpriced tokens", partial(_claims, unpriced=True)),
 }
+
+
+def is_searched(name: str, part: Narrowing) -> bool:
+    """Whether no index leads to the list's rows, so that it reads only as far as `part` does."""
+    return name == "estimated" or (name in ("entries", "claims") and bool(part.labels))
+
+
+def rows_of(name: str, part: Narrowing) -> QuerySet[Any]:
+    start, end = part.scope.window
+    window = Window((is_searched(name, part) and part.since) or start, end)
+    return part.scope.sight.rows(part.of(LISTS[name][1](part.tenant, window)))
 
 
 @page
 def records(request: HttpRequest, slug: str, name: str) -> HttpResponse:
-    tenant = find_tenant(request, slug)
-    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
-    title, find = LISTS[name]
-    rows = scope.sight.rows(find(tenant, scope.window))
+    part = Narrowing(request, find_tenant(request, slug))
+    rows = rows_of(name, part)
     search: dict[str, Any] = {}
     if name == "refusals":
         rows, search = _by_label(rows, request.GET.get("labels", "").strip())
     context = {
-        "tenant": tenant,
-        "scope": scope,
-        "sight": scope.sight,
+        **part.context(),
         "name": name,
-        "title": title,
+        "title": LISTS[name][0],
+        "searched": is_searched(name, part),
         "table": f"spendcap/dashboard/tables/{name}.html",
         "page": page_of(request, rows, PAGE_SIZE),
         "search": search,
         "may": {"delete_topup": may(request, "delete_topup")},
     }
-    return show(request, "records", context, zone=scope.zone)
+    return show(request, "records", context, zone=part.scope.zone)
 
 
 def _by_label(refusals: QuerySet[Any], typed: str) -> tuple[QuerySet[Any], dict[str, Any]]:
@@ -110,16 +120,20 @@ def _by_label(refusals: QuerySet[Any], typed: str) -> tuple[QuerySet[Any], dict[
 
 @page
 def download(request: HttpRequest, slug: str, name: str) -> StreamingHttpResponse:
-    """Every meter, over the chosen dates."""
+    """Every meter, over all the chosen dates, with the chosen labels."""
     tenant = find_tenant(request, slug)
-    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
+    part = Narrowing(request, tenant)
+    scope = part.scope
+    if part.mistyped:
+        raise InvalidError("must be a label's name and value, such as user=alice", field="where")
     if scope.problem:
         raise InvalidError(scope.problem)
     entries = find_entries(tenant, since=scope.window.start, until=scope.window.end)
-    entries = scope.sight.rows(entries)
+    entries = scope.sight.rows(part.of(entries))
     if name == "usage":
         sums = usage(entries, tenant.calendar, interval="day", group_by=["model"])
         chunks = exports.usage_csv(sums, ["model"])
     else:
         chunks = exports.entries_csv(entries)
-    return exports.download(chunks, f"{slug}-{name}-{scope.first}-to-{scope.last}.csv")
+    what = f"{slug}-{name}{'-narrowed' * bool(part.labels)}"
+    return exports.download(chunks, f"{what}-{scope.first}-to-{scope.last}.csv")

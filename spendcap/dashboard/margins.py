@@ -41,6 +41,11 @@ class Margin:
         return None if self.revenue is None else self.revenue - self.cost
 
     @property
+    def meter(self) -> str:
+        """The one that it was charged in, or the first of several."""
+        return next(iter(self.charged), "")
+
+    @property
     def converted(self) -> bool:
         return not all(map(is_dollars, self.charged))
 

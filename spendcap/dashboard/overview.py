@@ -6,15 +6,15 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from spendcap.dashboard import charts
-from spendcap.dashboard.access import admin_url, is_staff, page, show, sight_of, visible_tenants
-from spendcap.dashboard.choices import Scope, one_of, page_of
-from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of, tightest
+from spendcap.dashboard import charts, sources
+from spendcap.dashboard.access import admin_url, is_staff, page, show, sight_of, visible_ids
+from spendcap.dashboard.choices import Scope, one_of, page_number, page_of
+from spendcap.dashboard.gauges import Gauge
+from spendcap.dashboard.prospects import prospects_of
 from spendcap.dashboard.ranking import FILTERS, SORTS, Ranking
 from spendcap.models import ApiKey, Cap, Claim, Entry, Tenant
 from spendcap.models.functions import database_now, without_jit
 from spendcap.models.rollups import ALL_TENANTS
-from spendcap.reports.balances import balances_of
 from spendcap.reports.budget import budget_lines
 from spendcap.reports.rollups import Rollups, Spend
 from spendcap.rules.windows import Calendar
@@ -28,28 +28,26 @@ WATCHED = 4
 def overview(request: HttpRequest) -> HttpResponse:
     scope, staff = Scope(request, sight_of(request), Calendar(), database_now()), is_staff(request)
     chosen, sort = one_of(request, "filter", FILTERS, ""), one_of(request, "sort", SORTS, "-spend")
-    own = None if staff else list(visible_tenants(request).values_list("pk", flat=True))
+    own = visible_ids(request)
     if own == []:
         return show(request, "no_tenants", {})
 
     rollups = Rollups()
     ranking = Ranking(own, scope, rollups)
-    found = ranking.find(request.GET.get("q", "").strip(), chosen, sort)
+    search = request.GET.get("q", "").strip()
+    found = ranking.find(search, chosen, sort, page_number(request) * PAGE_SIZE)
     listed, watched = page_of(request, found, PAGE_SIZE), ranking.closest_to_a_cap()[:WATCHED]
 
     edges, everyone = scope.edges(), own or [ALL_TENANTS]
     series = rollups.series({*listed.rows, *everyone}, scope.meter, edges)
     totals = [reduce(Spend.plus, part) for part in zip(*map(series.get, everyone), strict=True)]
-    rows: dict[int, dict[str, Any]] = {
-        tenant.pk: _row(tenant, [fullest for [fullest] in caps])
-        for tenant, caps in gauges_of([*listed.rows, *watched], scope.now, scope.sight).items()
-    }
-    for pk, found_balances in balances_of(row["tenant"] for row in rows.values()).items():
-        rows[pk]["balances"] = [each for each in found_balances if scope.sight.sees(each.meter)]
+    prospects = prospects_of([*listed.rows, *watched], scope, rollups)
+    rows = {pk: prospect._asdict() for pk, prospect in prospects.items()}
     so_far = sum(edge <= scope.now for edge in edges) or None
     for tenant_id in rows.keys() & listed.rows:
         rows[tenant_id] |= {
             "spend": reduce(Spend.plus, series[tenant_id]),
+            "out": prospects[tenant_id].runs_out_at(scope.now),
             "trend": charts.sparkline(series[tenant_id][:so_far]),
             "refusals": ranking.refusals.get(tenant_id, 0),
         }
@@ -61,6 +59,7 @@ def overview(request: HttpRequest) -> HttpResponse:
         "total": reduce(Spend.plus, totals),
         "archived": sum(spend.amount for spend in archived.values()),
         "chart": charts.bars(edges, totals, scope.meter, scope.interval, scope.zone),
+        "groups": sources.largest(request, rollups.by_source(own, scope.meter, scope.window)),
         "counts": {"near": len(ranking.near_cap), "at": len(ranking.at_cap), "found": len(found)},
         "refused": sum(ranking.refusals.values()),
         "watched": [rows[each] for each in watched if each in rows],
@@ -73,10 +72,6 @@ def overview(request: HttpRequest) -> HttpResponse:
         "steps": _first_steps(request) if staff else None,
     }
     return show(request, "overview", context)
-
-
-def _row(tenant: Tenant, gauges: list[Gauge]) -> dict[str, Any]:
-    return {"tenant": tenant, "gauge": tightest(gauges), "first": first_to_run_out(gauges)}
 
 
 def _first_steps(request: HttpRequest) -> dict[str, Any] | None:

@@ -6,10 +6,12 @@ from django.db.models import Q, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce, Lower, NullIf
 
 from spendcap.dashboard.choices import Scope
+from spendcap.dashboard.prospects import FEW, soonest_first
 from spendcap.models import Refusal, Tenant
 from spendcap.reports.rollups import Rollups
 from spendcap.reports.standing import Standing, is_capped
 from spendcap.reports.unbuilt import of_tenants
+from spendcap.rules.windows import Window
 
 FILTERS = {
     "": "All",
@@ -19,8 +21,7 @@ FILTERS = {
     "uncapped": "Uncapped",
     "archived": "Archived",
 }
-SORTS = ("-spend", "spend", "-cap", "cap", "-refusals", "refusals", "name", "-name")
-_FEW = 1000  # tenants, whose rollups are quicker to look up than everyone's are to read
+SORTS = ("-spend", "spend", "-cap", "cap", "-refusals", "refusals", "name", "-name", "runs-out")
 
 
 class Ranking:
@@ -35,7 +36,7 @@ class Ranking:
         pressed = self._shares.keys() - self.archived
         self.at_cap = {each for each in pressed if self._shares[each] >= 1}
         self.near_cap = pressed - self.at_cap
-        self.refusals = self._count_refusals()
+        self.refusals = count_refusals(tenant_ids, scope.window)
 
     def closest_to_a_cap(self) -> list[int]:
         """Of those at their cap, the most refused come first."""
@@ -44,7 +45,8 @@ class Ranking:
             key=lambda each: (-min(self._shares[each], 1), -self.refusals.get(each, 0), each),
         )
 
-    def find(self, search: str, chosen: str, sort: str) -> list[int]:
+    def find(self, search: str, chosen: str, sort: str, needed: int) -> list[int]:
+        """`needed` is how many of them the page reads."""
         tenants, key = self._filter(search, chosen), sort.removeprefix("-")
         descending = sort != key
         if key == "name":
@@ -54,6 +56,11 @@ class Ranking:
         if chosen in ("near", "at"):
             wanted = self.near_cap if chosen == "near" else self.at_cap
             found = [each for each in found if each in wanted]
+        if key == "runs-out":
+            out = [each for each in found if each in self.at_cap]
+            rest = [each for each in found if each not in self.at_cap]
+            more = max(needed - len(out), 0)
+            return out + soonest_first(rest, more, self._standing, self._scope, self._rollups)
         if key != "name":
             scores = self._scores(key, found)
             found.sort(key=lambda each: scores.get(each, 0), reverse=descending)
@@ -74,11 +81,11 @@ class Ranking:
             return self.refusals
         if key == "cap":
             return self._standing.shares(near_only=False)
-        scope, whose = self._scope, found if len(found) <= _FEW else self._tenant_ids
+        scope, whose = self._scope, found if len(found) <= FEW else self._tenant_ids
         return self._rollups.by_tenant(whose, scope.meter, scope.window, scope.now)
 
-    def _count_refusals(self) -> dict[int, int]:
-        window = self._scope.window
-        rows = Refusal.objects.filter(shadow=False, minute__gte=window.start, minute__lt=window.end)
-        of_each = of_tenants(rows, "tenant", self._tenant_ids).values_list("tenant")
-        return dict(of_each.annotate(sum=Sum("count")))
+
+def count_refusals(tenant_ids: list[int] | None, window: Window) -> dict[int, int]:
+    rows = Refusal.objects.filter(shadow=False, minute__gte=window.start, minute__lt=window.end)
+    of_each = of_tenants(rows, "tenant", tenant_ids).values_list("tenant")
+    return dict(of_each.annotate(sum=Sum("count")))

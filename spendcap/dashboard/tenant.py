@@ -9,13 +9,14 @@ from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
 
 from spendcap.dashboard import balances, breakdown, charts
-from spendcap.dashboard.access import admin_url, find_tenant, may, page, show, sight_of
+from spendcap.dashboard.access import admin_url, find_tenant, may, page, show
+from spendcap.dashboard.address import narrowed
 from spendcap.dashboard.choices import Scope, edges, slice_of
 from spendcap.dashboard.gauges import Gauge, first_to_run_out, gauges_of
 from spendcap.dashboard.jobs import newest_jobs
-from spendcap.dashboard.lists import LISTS
+from spendcap.dashboard.lists import LISTS, rows_of
+from spendcap.dashboard.narrowing import Narrowing, may_count
 from spendcap.models import Tenant
-from spendcap.models.functions import database_now
 from spendcap.reports.rollups import Rollups, Spend
 from spendcap.rules.windows import Window
 
@@ -28,22 +29,23 @@ _INTERVALS = {"day": "hour", "week": "day", "month": "day", "lifetime": "day"}
 @page
 def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
     tenant, rollups = find_tenant(request, slug), Rollups()
-    scope = Scope(request, sight_of(request, tenant), tenant.calendar, database_now())
-    caps = gauges_of([tenant.pk], scope.now, scope.sight, values=PER_VALUES).get(tenant, [])
-    times = scope.edges()
-    sums = rollups.series([tenant.pk], scope.meter, times)[tenant.pk]
+    part = Narrowing(request, tenant)
+    scope, labels = part.scope, part.labels
+    every = gauges_of([tenant.pk], scope.now, scope.sight, values=PER_VALUES, labels=labels)
+    caps = [each for each in every.get(tenant, []) if may_count(each[0].line.cap, labels)]
+    fullest = [each[0] for each in caps]
+    times, sums = part.series(rollups)
     context = {
-        "tenant": tenant,
-        "scope": scope,
-        "sight": scope.sight,
-        "caps": [{"gauge": first, "others": others} for first, *others in caps],
-        "outlook": _outlook(request, tenant, scope, [each[0] for each in caps], rollups),
+        **part.context(),
+        "caps": [_card(request, part, *each) for each in caps],
+        "outlook": None if labels else _outlook(request, tenant, scope, fullest, rollups),
         "total": reduce(Spend.plus, sums),
+        "only_since": not part.has_rollups and part.since,
         "chart": charts.bars(times, sums, scope.meter, scope.interval, scope.zone),
-        "models": breakdown.by_model(tenant, scope, rollups),
-        "labels": breakdown.preview(request, tenant, scope),
+        "models": breakdown.by_model(request, part, rollups),
+        "labels": breakdown.preview(request, part),
         **balances.of_tenant(request, tenant, scope.sight, scope.now, rollups),
-        **_records(tenant, scope),
+        **_records(part),
         "may": {
             action: may(request, action)
             for action in ("add_cap", "change_cap", "add_topup", "delete_topup", "change_tenant")
@@ -54,11 +56,25 @@ def tenant_page(request: HttpRequest, slug: str) -> HttpResponse:
     return show(request, "tenant", context, zone=scope.zone)
 
 
-def _records(tenant: Tenant, scope: Scope) -> dict[str, Any]:
-    lists = {
-        name: scope.sight.rows(find(tenant, scope.window)) for name, (_, find) in LISTS.items()
+def _card(request: HttpRequest, part: Narrowing, gauge: Gauge, *others: Gauge) -> dict[str, Any]:
+    """`made_of` is the view of just what the cap has counted in its window."""
+    cap, value = gauge.line.cap, gauge.line.value
+    counted = {**({cap.per: value} if cap.per else {}), **cap.match}
+    only: dict[str, str | None] = {**dict.fromkeys(part.labels), **counted}
+    has_view = gauge.days and cap.has_share(value)
+    return {
+        "gauge": gauge,
+        "others": others,
+        "is_wider": not part.labels.items() <= counted.items(),
+        "made_of": has_view and narrowed(request, only, range="", meter=cap.meter, **gauge.days),
     }
-    lists["jobs"] = newest_jobs().filter(tenant=tenant)
+
+
+def _records(part: Narrowing) -> dict[str, Any]:
+    lists = {name: rows_of(name, part) for name in LISTS}
+    lists["jobs"] = part.of(newest_jobs().filter(tenant=part.tenant))
+    # A narrowed page leads down to claims. The whole one shows the ledger's newest entries.
+    last = "claims" if part.labels else "entries"
     refused = lists["refusals"].filter(shadow=False).aggregate(sum=Sum("count", default=0))
     return {
         "counts": {
@@ -68,7 +84,7 @@ def _records(tenant: Tenant, scope: Scope) -> dict[str, Any]:
         },
         "recent": {
             name.replace("-", "_"): slice_of(lists[name], RECENT)
-            for name in ("refusals", "holds", "alerts", "top-ups", "jobs", "entries")
+            for name in ("refusals", "holds", "alerts", "top-ups", "jobs", last)
         },
     }
 

@@ -5,11 +5,14 @@ from spendcap.dashboard import (
     balances,
     bills,
     breakdown,
+    claims,
     jobs,
     lists,
     margins,
     overview,
+    overview_file,
     sign_in,
+    sources,
     statements,
     tenant,
 )
@@ -18,6 +21,7 @@ _of_tenant = [
     path("", tenant.tenant_page, name="tenant"),
     path("breakdown/", breakdown.whole, name="breakdown"),
     *(path(f"{name}/", lists.records, {"name": name}, name=name) for name in lists.LISTS),
+    path("claims/<uuid:claim_id>/", claims.claim_page, name="claim"),
     path("entries.csv", lists.download, {"name": "entries"}, name="entries-csv"),
     path("usage.csv", lists.download, {"name": "usage"}, name="usage-csv"),
     path("credits/", balances.credit_list, name="credits"),
@@ -36,6 +40,8 @@ _of_tenant = [
 
 urlpatterns = [
     path("", overview.overview, name="overview"),
+    path("tenants.csv", overview_file.download, name="overview-csv"),
+    path("spend/", sources.spend_page, name="spend"),
     path("login/", sign_in.sign_in, name="login"),
     path("logout/", sign_in.sign_out, name="logout"),
     path("jobs/", jobs.job_list, name="jobs"),

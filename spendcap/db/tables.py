@@ -125,7 +125,7 @@ WRITES: dict[Table, Upsert | Unless | str] = {
     BalanceMonth: APPEND,
     Credit: Upsert(("id",), kept=CREDIT_WORDS),
     AllowanceChange: APPEND,
-    Rollup: Upsert(("tenant_id", "meter", "span", "slot", "model"), added=HALVES),
+    Rollup: Upsert(("tenant_id", "meter", "span", "slot", "model", "provider"), added=HALVES),
     # An import's rows. Claims wait for these too, and the ORM takes several times as long.
     Cap: Upsert(("tenant_id", "name")),
     Override: APPEND,

@@ -27,14 +27,14 @@ from spendcap.reports.rollups import (
     watermark,
 )
 from spendcap.reports.streaming import stream
-from spendcap.reports.usage import MODEL
+from spendcap.reports.usage import MODEL, PROVIDER
 from spendcap.rules.windows import Calendar
 
 ENTRIES_PER_COMMIT = 2000
 WAIT_FOR_WRITERS_SECONDS = 2.0
 
-_KEY = ("tenant_id", "meter", "span", "slot", "model")
-Key = tuple[int, str, str, int, str]
+_KEY = ("tenant_id", "meter", "span", "slot", "model", "provider")
+Key = tuple[int, str, str, int, str, str]
 Sums = dict[Key, Spend]
 
 # Other transactions that write entries. Each takes this lock before its first id, and keeps it
@@ -94,7 +94,7 @@ def _writers_finish() -> bool:
 def check(*, repair: bool) -> list[str]:
     """A sentence for each tenant and meter with a wrong rollup. A repair rebuilds them all."""
     first_wrong: dict[tuple[int, str], str] = {}
-    for (tenant_id, meter, span, slot, _), excess in _differences():
+    for (tenant_id, meter, span, slot, *_), excess in _differences():
         if (tenant_id, meter) not in first_wrong:
             what = "sum" if excess.amount else "estimated part"
             first_wrong[tenant_id, meter] = (
@@ -136,7 +136,7 @@ def _differences() -> Iterator[tuple[Key, Spend]]:
 
 
 def _by_quarter(entries: QuerySet[Entry]) -> Any:
-    columns = (ENTRY_TENANT, F("meter"), Value(""), ENTRY_SLOT, MODEL)
+    columns = (ENTRY_TENANT, F("meter"), Value(""), ENTRY_SLOT, MODEL, PROVIDER)
     groups = {f"by_{name}": column for name, column in zip(_KEY, columns, strict=True)}
     return entries.values(**groups).annotate(**ENTRY_SUMS)
 
@@ -144,12 +144,12 @@ def _by_quarter(entries: QuerySet[Entry]) -> Any:
 def _rollups_of(row: dict[str, Any]) -> Iterator[Key]:
     """The rollups that a quarter's entries count in."""
     tenant_id, meter, slot = row["by_tenant_id"], row["by_meter"], row["by_slot"]
-    starts = _starts(slot)
-    yield tenant_id, meter, QUARTER, slot, row["by_model"]
+    starts, source = _starts(slot), (row["by_model"], row["by_provider"])
+    yield tenant_id, meter, QUARTER, slot, *source
     for span, start in starts.items():
-        yield tenant_id, meter, span, start, ""
-    yield ALL_TENANTS, meter, QUARTER, slot, ""
-    yield ALL_TENANTS, meter, "day", starts["day"], ""
+        yield tenant_id, meter, span, start, "", ""
+    yield ALL_TENANTS, meter, QUARTER, slot, "", ""
+    yield ALL_TENANTS, meter, "day", starts["day"], *source
 
 
 @lru_cache(maxsize=10_000)

@@ -14,8 +14,8 @@ class Rollup(models.Model):
     """The entries up to the watermark, of one tenant and meter, in one span of UTC time.
 
     No window of any zone splits a quarter of an hour, so those serve every calendar. Only a
-    tenant's quarters have a `model`. Sums may pass 64 bits, so each is kept in the two halves
-    of `functions.exact_sum`.
+    tenant's quarters, and the days of ALL_TENANTS, have a `model` and a `provider`. Sums may pass
+    64 bits, so each is kept in the two halves of `functions.exact_sum`.
     """
 
     tenant_id = models.BigIntegerField()  # or ALL_TENANTS
@@ -23,6 +23,7 @@ class Rollup(models.Model):
     span = models.CharField(max_length=7, choices=choices(SPANS))
     slot = models.BigIntegerField()  # its start, in quarters of an hour since 1970
     model = models.CharField(max_length=200, blank=True)
+    provider = models.CharField(max_length=200, blank=True)  # as the claim named it
     amount_high = models.BigIntegerField()
     amount_low = models.BigIntegerField()
     estimated_high = models.BigIntegerField()
@@ -40,7 +41,8 @@ class Rollup(models.Model):
         ]
         constraints = [
             models.UniqueConstraint(
-                fields=["tenant_id", "meter", "span", "slot", "model"], name="spendcap_rollup_once"
+                fields=["tenant_id", "meter", "span", "slot", "model", "provider"],
+                name="spendcap_rollup_once",
             )
         ]
 

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from django.db.models import BigIntegerField, F, FloatField, Q, QuerySet, Subquery, Sum, Value
 from django.db.models.functions import Cast, Coalesce
 
-from spendcap.models import Entry, Rollup, Watermark
+from spendcap.models import Entry, Rollup, Tenant, Watermark
 from spendcap.models.functions import HALF, Slot, exact_sum, read_sum
 from spendcap.models.rollups import ALL_TENANTS, HALVES, QUARTER
-from spendcap.reports.usage import MODEL
+from spendcap.reports.usage import MODEL, PROVIDER
 from spendcap.rules.windows import LIFETIME, QUARTER_HOUR, Calendar, Window
 
 # Neither can use an index, which would lead the database through the folded entries too.
@@ -30,6 +30,7 @@ WATERMARK = Coalesce(
     Subquery(Watermark.objects.values("entry_id")[:1]), 0, output_field=BigIntegerField()
 )
 _ROLLUP_SUMS = {f"sum_{half}": Sum(half) for half in HALVES}
+_SOURCE = {"model": ("model", MODEL), "provider": ("provider", PROVIDER)}
 _SLOTS_A_DAY = timedelta(days=1) // QUARTER_HOUR
 
 
@@ -43,6 +44,13 @@ class Spend(NamedTuple):
 
     def plus(self, other: "Spend") -> "Spend":
         return Spend(self.amount + other.amount, self.estimated + other.estimated)
+
+
+class Source(NamedTuple):
+    """As the claims named them, or ""."""
+
+    model: str
+    provider: str
 
 
 def slot_of(moment: datetime) -> int:
@@ -64,16 +72,25 @@ class Rollups:
         self._folded = watermark()
 
     def series(
-        self, tenant_ids: Collection[int], meter: str, edges: Sequence[datetime]
+        self,
+        tenant_ids: Collection[int],
+        meter: str,
+        edges: Sequence[datetime],
+        model: str | None = None,
     ) -> dict[int, list[Spend]]:
-        """Each tenant's spend between one edge and the next. ALL_TENANTS is an id too."""
+        """Each tenant's spend between one edge and the next. ALL_TENANTS is an id too.
+
+        A `model` can be chosen only for single tenants.
+        """
         slots = [slot_of(edge) for edge in edges]
-        span = QUARTER if any(slot % _SLOTS_A_DAY for slot in slots) else "day"
+        span = QUARTER if model is not None or any(slot % _SLOTS_A_DAY for slot in slots) else "day"
         folded = Rollup.objects.filter(
             tenant_id__in=tenant_ids, meter=meter, span=span, slot__gte=slots[0], slot__lt=slots[-1]
         )
         whose = None if ALL_TENANTS in tenant_ids else tenant_ids
         tail = self._tail(whose, [meter], Window(edges[0], edges[-1]))
+        if model is not None:
+            folded, tail = folded.filter(model=model), tail.alias(model=MODEL).filter(model=model)
         sums = {tenant_id: [Spend()] * (len(edges) - 1) for tenant_id in tenant_ids}
         for row in _both(folded, tail, tenant=("tenant_id", ENTRY_TENANT), at=("slot", ENTRY_SLOT)):
             bucket, spend = bisect_right(slots, row["by_at"]) - 1, Spend.read(row)
@@ -95,6 +112,39 @@ class Rollups:
             model, meter = sums[row["by_model"]], row["by_meter"]
             model[meter] = model[meter].plus(Spend.read(row))
         return dict(sums)
+
+    def by_source(
+        self, tenant_ids: Collection[int] | None, meter: str, days: Window
+    ) -> dict[Source, Spend]:
+        """What these tenants spent together in whole UTC days. None stands for every tenant."""
+        span, whose = ("day", [ALL_TENANTS]) if tenant_ids is None else (QUARTER, tenant_ids)
+        folded = Rollup.objects.filter(_within(span, days), tenant_id__in=whose, meter=meter)
+        sums: dict[Source, Spend] = defaultdict(Spend)
+        for row in _both(folded, self._tail(tenant_ids, [meter], days), **_SOURCE):
+            source = Source(row["by_model"], row["by_provider"])
+            sums[source] = sums[source].plus(Spend.read(row))
+        return sums
+
+    def totals_on(
+        self,
+        sources: Collection[Source],
+        tenant_ids: Collection[int] | None,
+        meter: str,
+        days: Window,
+    ) -> dict[int, Spend]:
+        """`totals` of these sources alone. It reads every quarter of an hour, and so is slower."""
+        models = {source.model for source in sources}
+        # Naming the tenants lets the index lead to these dates in each one's rollups.
+        whose = Tenant.objects.values("pk") if tenant_ids is None else tenant_ids
+        folded = Rollup.objects.filter(
+            _within(QUARTER, days), tenant_id__in=whose, meter=meter, model__in=models
+        )
+        tail = self._tail(tenant_ids, [meter], days)
+        sums: dict[int, Spend] = defaultdict(Spend)
+        for row in _both(folded, tail, tenant=("tenant_id", ENTRY_TENANT), **_SOURCE):
+            if Source(row["by_model"], row["by_provider"]) in sources:
+                sums[row["by_tenant"]] = sums[row["by_tenant"]].plus(Spend.read(row))
+        return sums
 
     def totals(
         self, tenant_ids: Collection[int] | None, meter: str, days: Window

@@ -1,7 +1,7 @@
 """Where the caps of many tenants stand, in a number of queries that does not grow with them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -32,6 +32,7 @@ from spendcap.rules.caps import SHARED, Cap, Line, TopUp, in_force, line_for
 from spendcap.rules.windows import Window
 
 NEAR = 0.8
+_SLIVER = 1 / 366  # even at so much a day, a cap lasts a year
 _ALMOST = 1 - 1e-9
 # Of counters. Few values have an override, so most counters need no look-up.
 _MAYBE_OVERRIDDEN = Q(value__in=Override.objects.values("value"))
@@ -64,7 +65,7 @@ class Standing:
     def __init__(
         self, tenant_ids: Collection[int] | None, now: datetime, sight: Sight = EVERYTHING
     ) -> None:
-        self._tenant_ids, self._now, self._sight = tenant_ids, now, sight
+        self.tenant_ids, self._now, self._sight = tenant_ids, now, sight
         self._top_ups = top_ups_at(now)
         only = recently_changed() if tenant_ids is None else None
         unbuilt = find_unbuilt(tenant_ids, now, only)
@@ -73,20 +74,23 @@ class Standing:
 
     def shares(self, *, near_only: bool) -> dict[int, float]:
         """For each tenant, the `share` of its tightest enforced cap."""
-        counters = self._counters(self._tenant_ids).filter(tally__cap__mode="enforce")
+        counters = self._counters(self.tenant_ids).filter(tally__cap__mode="enforce")
         if near_only:  # before top-ups, which can only lower a share
             four_fifths = F("tally__cap__amount") - F("tally__cap__amount") / 5
             near = Q(used__gte=four_fifths) | Q(tally__cap__amount=0)
             counters = counters.filter(near | _MAYBE_OVERRIDDEN)
         shares = dict(counters.values_list("tally__tenant").annotate(most=Max("share")))
-        top_ups = self._top_ups_of(self._tenant_ids)
-        overrides = overrides_of(each.cap for each in self._unbuilt)
-        for tenant_id, cap, window, _ in self._unbuilt:
-            if cap.mode == "enforce":
-                sums = self._summed.get((tenant_id, cap.id), {})
-                tightest = share(_lines(cap, window, sums, top_ups[tenant_id], overrides)[0])
-                shares[tenant_id] = max(tightest, shares.get(tenant_id, 0))
+        for tenant_id, _, tightest in self._unbuilt_shares():
+            shares[tenant_id] = max(tightest, shares.get(tenant_id, 0))
         return {whose: most for whose, most in shares.items() if most >= NEAR or not near_only}
+
+    def shares_by_window(self) -> list[tuple[int, Window, float]]:
+        """For each tenant and window, the greatest `share` of an enforced cap, unless tiny."""
+        counters = self._counters(self.tenant_ids).filter(tally__cap__mode="enforce")
+        windows = counters.values_list("tally__tenant", "tally__window_start", "tally__window_end")
+        rows = windows.annotate(most=Max("share")).filter(most__gte=_SLIVER)
+        built = ((tenant_id, Window(start, end), most) for tenant_id, start, end, most in rows)
+        return [*built, *(each for each in self._unbuilt_shares() if each[2] >= _SLIVER)]
 
     def lines(
         self, tenants: Sequence[models.Tenant], *, values: int = 1
@@ -122,6 +126,15 @@ class Standing:
             ]
             for tenant in tenants
         }
+
+    def _unbuilt_shares(self) -> Iterator[tuple[int, Window, float]]:
+        top_ups = self._top_ups_of(self.tenant_ids)
+        overrides = overrides_of(each.cap for each in self._unbuilt)
+        for tenant_id, cap, window, _ in self._unbuilt:
+            if cap.mode == "enforce":
+                sums = self._summed.get((tenant_id, cap.id), {})
+                tightest = _lines(cap, window, sums, top_ups[tenant_id], overrides)[0]
+                yield tenant_id, window, share(tightest)
 
     def _counters(self, tenant_ids: Collection[int] | None) -> Any:
         """The current counters, with `share` worked out as for a line."""

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import template
+from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 
 from spendcap.dashboard import figures
-from spendcap.dashboard.address import view_of
+from spendcap.dashboard.address import chosen_labels, narrowed, view_of
 from spendcap.dashboard.outcomes import outcome
 from spendcap.models import Entry, Refusal
 from spendcap.reports.sight import Sight
@@ -17,6 +18,8 @@ from spendcap.rules.claims import TOKENS
 register = template.Library()
 register.filter("natural", figures.natural)
 register.filter("in_full", figures.in_full)
+register.filter("unrounded", figures.unrounded)
+register.filter("plain", figures.plain)
 register.filter("outcome", outcome)
 
 
@@ -105,3 +108,45 @@ def keep(context: template.RequestContext, *replaced: str) -> str:
 def scoped(context: template.RequestContext, **more: str) -> str:
     """The query string that takes this view along to another page."""
     return view_of(context.request, **more)
+
+
+@register.simple_tag(takes_context=True)
+def where(context: template.RequestContext, key: str, value: str) -> str:
+    """This view with one more label chosen."""
+    return narrowed(context.request, {key: value})
+
+
+@register.simple_tag(takes_context=True)
+def without(context: template.RequestContext, key: str) -> str:
+    """The same page, with that label's choice taken back."""
+    request = context.request
+    own = {name: request.GET.get(name, "") for name in ("by", "state", "labels")}
+    return f"{request.path}{narrowed(request, {key: None}, **own)}"
+
+
+@register.simple_tag(takes_context=True)
+def keep_labels(context: template.RequestContext) -> str:
+    """Hidden fields for the labels that are chosen, without one that was mistyped."""
+    labels = chosen_labels(context.request)[0].items()
+    return format_html_join("", '<input type="hidden" name="where" value="{}={}">', labels)
+
+
+@register.simple_tag(takes_context=True)
+def label_links(context: template.RequestContext, labels: Mapping[str, str]) -> str:
+    """Like `tags`, but each narrows the tenant's page to its value."""
+    address = reverse("spendcap:tenant", args=[context["tenant"].slug])
+    links = (
+        (address, narrowed(context.request, {key: value}), key, value)
+        for key, value in sorted(labels.items())
+    )
+    return format_html_join(" ", '<a class="tag" href="{}{}">{}={}</a>', links)
+
+
+@register.simple_tag(takes_context=True)
+def on_days(context: template.RequestContext, days: Mapping[str, str]) -> str:
+    """The same page, from one day to another."""
+    query = context.request.GET.copy()
+    for name in ("range", "page", *days):
+        query.pop(name, None)
+    query.update(days)
+    return f"?{query.urlencode()}"

@@ -8,7 +8,7 @@ from django.urls import reverse
 from spendcap import services
 from spendcap.dashboard import overview, urls
 from spendcap.ledger import rollups
-from spendcap.models import Job
+from spendcap.models import Claim, Job
 from tests.dashboard.pages import Viewer, make_job
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
@@ -18,6 +18,7 @@ MARKUP = '"><img src=x onerror=alert(1)>'
 def tenant_paths(slug, job, *, changes):
     """From the URL table, so that a new page is tested too."""
     known = {"name": "limit", "job_id": job.id, "month": "2026-03", "top_up_id": 1}
+    known["claim_id"] = (Claim.objects.filter(tenant__slug=slug).last() or job).pk
     for route in urls._of_tenant:
         if changes or route.callback.__module__ != "spendcap.dashboard.actions":
             named = {name: known[name] for name in route.pattern.converters}
@@ -25,7 +26,13 @@ def tenant_paths(slug, job, *, changes):
 
 
 def test_a_stranger_is_sent_to_sign_in(client, acme, clock):
-    for path in ["/", "/jobs/", *tenant_paths("acme", make_job(acme, clock), changes=True)]:
+    for path in [
+        "/",
+        "/jobs/",
+        "/spend/",
+        "/tenants.csv",
+        *tenant_paths("acme", make_job(acme, clock), changes=True),
+    ]:
         assert client.get(path).url == f"/login/?next={path}"
 
 
@@ -70,6 +77,7 @@ def test_a_member_sees_nothing_of_the_platform_or_of_another_tenant(boss, acme, 
     assert refused(5000)
     member = Viewer("ann", member_of=["acme"])
     paths = ["/jobs/", "/?sort=-cap", "/?filter=at", "/?sort=-refusals&meter=attempts", "/"]
+    paths += ["/?sort=runs-out", "/tenants.csv", "/spend/", "/spend/?model=", "/spend/?provider="]
     for path in [*paths, *tenant_paths("acme", make_job(acme, clock), changes=False)]:
         seen = member.get(path).getvalue().decode()
         for secret in ("rival", "roof", "7,777", "4,321", "4,333", "3,444", "/admin/"):
@@ -90,8 +98,9 @@ def test_text_stays_text_under_a_strict_policy(boss, acme, clock):
     services.settle("acme", claim(1, labels=labels).id, amounts={"usd": 8, "input_tokens": 5})
     assert refused(5, labels=labels)
     job = make_job(acme, clock, MARKUP)
-    for path in ["/", "/jobs/", *tenant_paths("acme", job, changes=True)]:
-        response = boss.get(path, {"q": MARKUP, "value": MARKUP, MARKUP: "x"})
+    for path in ["/", "/jobs/", "/spend/", *tenant_paths("acme", job, changes=True)]:
+        asked = {"q": MARKUP, "value": MARKUP, "model": MARKUP, "where": f"user={MARKUP}"}
+        response = boss.get(path, {**asked, MARKUP: "x"})
         policy = response["Content-Security-Policy"]
         assert policy.startswith("default-src 'none'; script-src 'self'; style-src 'self';")
         assert "no-store" in response["Cache-Control"]

@@ -121,7 +121,9 @@ def test_a_bad_address_names_its_fault(boss, query, cause):
     assert (response.status_code, cause in response.text) == (400, True)
 
 
-@pytest.mark.parametrize("path", ["/", "/?sort=-cap", "/tenants/t0/"])
+@pytest.mark.parametrize(
+    "path", ["/", "/?sort=-cap", "/?sort=runs-out", "/tenants/t0/", "/tenants/t0/?where=user=u1"]
+)
 def test_the_number_of_queries_does_not_grow(boss, path):
     def queries_with(count):
         for slug in (f"t{n}" for n in range(count)):

@@ -192,7 +192,8 @@ def test_folding_under_traffic_keeps_up_and_verifies(transactional_db):
             "tenant acme",
         ),
         (lambda rows: rows.exclude(tenant_id=0).update(estimated_low=1), "tenant acme"),
-        (lambda rows: rows.exclude(model="").update(model="other"), "tenant acme"),
+        (lambda rows: rows.filter(span="quarter", model="m1").update(model="other"), "tenant acme"),
+        (lambda rows: rows.filter(span="day", model="m1").update(provider="x"), "all tenants"),
         (lambda rows: rows.filter(tenant_id=0, span="day").delete(), "all tenants"),
     ],
 )

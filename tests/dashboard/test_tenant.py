@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from spendcap import services
-from spendcap.dashboard import breakdown, lists
+from spendcap.dashboard import lists, narrowing
 from spendcap.ledger import rollups
 from spendcap.rules.limits import MAX_UNITS
 from spendcap.rules.windows import PERIODS
@@ -63,7 +63,7 @@ def test_spend_by_model_and_by_label(boss):
 
 
 def test_a_busy_tenants_labels_say_how_far_back_they_reach(boss, clock, monkeypatch):
-    monkeypatch.setattr(breakdown, "PREVIEW_ENTRIES", 3)
+    monkeypatch.setattr(narrowing, "NEWEST_ENTRIES", 3)
     for days in range(3):
         spend(1, force=True, at=clock.now - timedelta(days=days), labels={"user": "ann"})
     assert "ann $2.00 Only since 9 Mar, 12:00" in boss.read(PAGE, "labels")

@@ -23,7 +23,7 @@ from spendcap.client._records import Budget, ClaimRecord, read
 from spendcap.dashboard import urls
 from spendcap.errors import BudgetExceededError
 from spendcap.ledger import rollups
-from spendcap.models import Delivery, Job, Refusal
+from spendcap.models import Claim, Delivery, Job, Refusal
 from spendcap.reports.sight import Sight, hiding_tenants
 from spendcap.setup.keys import authenticate
 from tests.dashboard.pages import Viewer, make_job
@@ -40,6 +40,7 @@ QUERIES = {
     "entries": ["?meter=usd", "?limit=1"],
 }
 ASKING_FOR_COST = "?meter=usd&cap=limit&by=model&sort=-cap"
+NARROWED = ("?where=user=ann&sort=runs-out&model=own", "?where=model=own&read=all&provider=")
 
 
 def tariff(**fields):
@@ -89,7 +90,7 @@ def names(clock):
         **dict.fromkeys(["tenant", "slug"], "acme"),
         **dict.fromkeys(["job", "job_id"], job.id),
         "name": "limit",
-        "claim": overran.id,
+        **dict.fromkeys(["claim", "claim_id"], overran.id),
         "top_up_id": 1,
         "month": "2026-03",
         "meter": "usd",
@@ -150,7 +151,10 @@ def test_no_page_or_file_shows_a_member_cost(names):
     answers = {path: member.get(path) for path in paths}
     opens = [path for path in paths if answers[path].status_code not in (403, 405)]
     for path in opens:
-        for answer in (answers[path], member.get(path + ASKING_FOR_COST)):
+        for answer in (
+            answers[path],
+            *(member.get(path + q) for q in (ASKING_FOR_COST, *NARROWED)),
+        ):
             assert (answer.status_code, COST.findall(text(answer))) == (200, []), path
     assert "0 at cap 0 near cap" in member.read("/")
     assert "The operator's limit had too little left" in member.read("/tenants/acme/")
@@ -159,6 +163,18 @@ def test_no_page_or_file_shows_a_member_cost(names):
     tariff(show_cost=True)
     assert sum(bool(COST.search(text(member.get(path)))) for path in opens) > len(opens) * 0.8
     assert "0 at cap 1 near cap" in member.read("/")
+
+
+def test_no_claims_page_shows_a_member_cost_or_a_rate_for_it(names):
+    member, boss = Viewer("ann", member_of=["acme"]), Viewer("boss", is_staff=True)
+    for each in Claim.objects.all():
+        path = f"/tenants/acme/claims/{each.pk}/"
+        assert not re.findall(rf"{COST.pattern}|[Dd]ollar|Cost", member.read(path)), path
+        assert FIGURE.search(boss.read(path))
+    path = f"/tenants/acme/claims/{names['claim']}/"
+    rest = "Attempts 1 1 credits each 1 credits Total, rounded up 24 credits"
+    assert f"Use of the model 23 credits {rest}" in member.read(path, "charge")
+    assert f"Cost $12.777 1.777 credits a dollar 22.704729 credits {rest}" in boss.read(path)
 
 
 def test_what_is_left_is_whole_and_released_clients_can_read_it(names):

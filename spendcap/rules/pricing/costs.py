@@ -5,7 +5,7 @@ that the two agree. All that does not depend on the figures is worked out once, 
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import lru_cache
 from math import lcm
@@ -52,13 +52,8 @@ def cost(kept: Kept, counts: Details, context: Context) -> Cost:
     method = _method(kept, tuple(counts), tuple(context.items()))
     left, agree = _complete(method, counts)
     total = 0
-    for name, _, weight, wholes in _tier(method, left):
-        if count := left.get(name):
-            for whole in wholes:
-                count = min(count, left[whole])
-            for whole in wholes:
-                left[whole] -= count
-            total += count * weight
+    for rate, count in _paid(method, left):
+        total += count * rate.weight
     return Cost(-(-total // method.scale), method.missing, method.exact and agree)
 
 
@@ -67,6 +62,23 @@ def rates_used(kept: Kept, counts: Details, context: Context) -> dict[str, int]:
     method = _method(kept, tuple(counts), tuple(context.items()))
     left, _ = _complete(method, counts)
     return {rate.name: rate.units for rate in reversed(_tier(method, left)) if rate.name in left}
+
+
+def charges(kept: Kept, counts: Details, context: Context) -> list[tuple[str, Any, int]]:
+    """What `cost` sums: each kind, how many are paid for at its rate, and that rate."""
+    method = _method(kept, tuple(counts), tuple(context.items()))
+    paid = _paid(method, _complete(method, counts)[0])
+    return [(rate.name, count, rate.units) for rate, count in paid if count][::-1]
+
+
+def _paid(method: _Method, left: dict[str, Any]) -> Iterator[tuple[_Rate, Any]]:
+    for rate in _tier(method, left):
+        if count := left.get(rate.name):
+            for whole in rate.wholes:
+                count = min(count, left[whole])
+            for whole in rate.wholes:
+                left[whole] -= count
+            yield rate, count
 
 
 def _complete(method: _Method, counts: Details) -> tuple[dict[str, Any], bool]:

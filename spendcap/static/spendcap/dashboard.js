@@ -1,4 +1,4 @@
-// Keeps the page fresh, closes menus and prints. Everything else works without it.
+// Keeps the page fresh, closes menus, opens a chart's bars and prints. Everything else works without it.
 "use strict";
 
 const content = document.getElementById("content");
@@ -81,6 +81,11 @@ document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) {
     if (!menu.contains(event.target) || event.target.closest("a")) menu.open = false;
   }
+});
+// The figures under a chart have the same links, for the keyboard.
+document.addEventListener("click", (event) => {
+  const column = event.target.closest(".column[data-href]");
+  if (column) location.assign(column.dataset.href);
 });
 document.addEventListener("keydown", (event) => {
   const menu = document.querySelector(".menu[open]");

@@ -1,0 +1,93 @@
+"""Spend across tenants by model and by provider, and the tenants behind each."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
+
+from spendcap.bills.names import provider_of
+from spendcap.dashboard.access import page, show, sight_of, visible_ids
+from spendcap.dashboard.address import narrowed, view_of
+from spendcap.dashboard.breakdown import PAGE_SIZE, TOP, Row, with_bars
+from spendcap.dashboard.choices import Page, Scope, page_of, slice_of
+from spendcap.models import Tenant
+from spendcap.models.functions import database_now, without_jit
+from spendcap.reports.rollups import Rollups, Source, Spend
+from spendcap.rules.windows import Calendar
+
+_KEYS = ("model", "provider")
+
+
+def largest(request: HttpRequest, sums: Mapping[Source, Spend]) -> dict[str, Page[Row]]:
+    """For the overview."""
+    return {key: with_bars(slice_of(_by(request, key, sums, {}), TOP)) for key in _KEYS}
+
+
+@page
+@without_jit()
+def spend_page(request: HttpRequest) -> HttpResponse:
+    """An empty `model` or `provider` chooses the spend that has none."""
+    scope, rollups = Scope(request, sight_of(request), Calendar(), database_now()), Rollups()
+    own, chosen = visible_ids(request), {k: request.GET[k] for k in _KEYS if k in request.GET}
+    sums = {
+        source: spend
+        for source, spend in rollups.by_source(own, scope.meter, scope.window).items()
+        if chosen.items() <= _names(source).items()
+    }
+    context: dict[str, Any] = {
+        "scope": scope,
+        "chosen": chosen,
+        "total": reduce(Spend.plus, sums.values(), Spend()),
+        "groups": {
+            key: with_bars(Page(_by(request, key, sums, chosen), 1, False))
+            for key in _KEYS
+            if key not in chosen
+        },
+    }
+    if chosen:
+        totals = rollups.totals_on(sums.keys(), own, scope.meter, scope.window)
+        context["page"] = _tenants(request, totals, chosen)
+    return show(request, "spend", context)
+
+
+def _names(source: Source) -> dict[str, str]:
+    """The provider is the one whose bill it belongs on, as on the page of bills."""
+    return {"model": source.model, "provider": provider_of(source.provider, source.model)}
+
+
+def _by(
+    request: HttpRequest, key: str, sums: Mapping[Source, Spend], chosen: Mapping[str, str]
+) -> list[Row]:
+    groups: dict[str, Spend] = defaultdict(Spend)
+    for source, spend in sums.items():
+        name = _names(source)[key]
+        groups[name] = groups[name].plus(spend)
+    view, address = view_of(request), reverse("spendcap:spend")
+    start = f"{address}{view}{'&' if view else '?'}"
+    return [
+        {"name": name, "spend": spend, "url": start + urlencode({**chosen, key: name})}
+        for name, spend in sorted(groups.items(), key=lambda item: (-item[1].amount, item[0]))
+        if any(spend)
+    ]
+
+
+def _tenants(
+    request: HttpRequest, totals: Mapping[int, Spend], chosen: Mapping[str, str]
+) -> Page[Row]:
+    ids = sorted((pk for pk in totals if any(totals[pk])), key=lambda pk: (-totals[pk].amount, pk))
+    listed = page_of(request, ids, PAGE_SIZE)
+    view = narrowed(request, {"model": chosen.get("model")})
+    tenants = Tenant.objects.in_bulk(listed.rows)
+    rows: list[Row] = [
+        {
+            "name": str(tenants[pk]),
+            "spend": totals[pk],
+            "url": reverse("spendcap:tenant", args=[tenants[pk].slug]) + view,
+        }
+        for pk in listed.rows
+    ]
+    return with_bars(Page(rows, listed.number, listed.more))
