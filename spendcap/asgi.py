@@ -2,6 +2,8 @@
 
 from typing import Any
 
+__all__ = ["with_front"]
+
 
 def with_front(django_application: Any, prefix: str = "") -> Any:
     """An ASGI application that answers claims itself, and passes all else on to Django.

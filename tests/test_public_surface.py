@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Unpack, get_args, get_origin
 
 import spendcap
-from spendcap import client, errors, services, testing
+from spendcap import asgi, client, direct, errors, services, testing
 
-MODULES = (spendcap, errors, client, testing, services)
+MODULES = (spendcap, errors, client, testing, services, direct, asgi)
 PUBLIC = [getattr(module, name) for module in MODULES for name in module.__all__]
 # Callers get every other class from a call, so its constructor is private.
 CONSTRUCTED = {"Budget", "SpendCap", "Client", "AsyncClient", "FakeJudge", "FakeServer"}
+CONSTRUCTED |= {"DirectClient", "AsyncDirectClient"}
 BLOCKS = ("__enter__", "__aenter__")
 
 

@@ -30,10 +30,13 @@ class Claims:
         self, path: dict[str, str], scope: Scope, receive: Receive, send: Send
     ) -> None:
         try:
-            secret = bearer_secret(header(scope, b"authorization") or "")
+            authorization = header(scope, b"authorization") or ""
             if int(header(scope, b"content-length") or MAX_BODY_BYTES) > SMALL_BODY_BYTES:
-                await self._writer.authenticate(secret)  # a stranger's body gets no memory
+                # A stranger's body gets no memory. A small one is read all the same, since an
+                # answer that leaves it unread costs the connection.
+                await self._writer.authenticate(bearer_secret(authorization))
             async with self._bodies.read(scope, receive) as raw:
+                secret = bearer_secret(authorization)
                 reply = await self._write(path, secret, header(scope, b"idempotency-key"), raw)
         except HungUpError:
             return

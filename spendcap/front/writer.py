@@ -18,8 +18,9 @@ from spendcap.db.outages import DATABASE_DOWN
 from spendcap.errors import SpendcapError, UnavailableError
 from spendcap.front.lanes import Lane
 from spendcap.ledger import groups
-from spendcap.ledger.claims import Outcome
+from spendcap.ledger.claims import Done, Outcome
 from spendcap.ledger.prices import StoredPrices, price_list
+from spendcap.models.meters import decimals
 from spendcap.reports.front_metrics import GROUP_SIZE, WAITING
 from spendcap.rules.operations import Operation
 from spendcap.setup.keys import Caller, authenticate_all
@@ -108,7 +109,7 @@ class Writer:
     async def _aside(self, tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
         if tenant not in self._side_lanes:
             self._side_lanes[tenant] = Lane(
-                partial(in_thread, self._side_threads, partial(groups.of_tenant, tenant)),
+                partial(in_thread, self._side_threads, partial(_commit_aside, tenant)),
                 most=_SIDE_GROUP,
                 when_idle=partial(self._side_lanes.pop, tenant),
             )
@@ -155,8 +156,22 @@ def _commit(group: list[Request[Any]]) -> list[Outcome | None]:
     errors = _read(group)
     asked = [each.asked.operations if each.asked else () for each in group]
     writes = [(each.tenant, ops[0]) for each, ops in zip(group, asked, strict=True) if ops]
-    outcomes = iter(groups.across_tenants(writes) if writes else ())
+    outcomes = iter(_known(groups.across_tenants(writes)) if writes else ())
     return [next(outcomes) if ops else error for ops, error in zip(asked, errors, strict=True)]
+
+
+def _commit_aside(tenant: str, batches: list[Sequence[Operation]]) -> list[Any]:
+    results = groups.of_tenant(tenant, batches)
+    return [each if isinstance(each, SpendcapError) else _known(each) for each in results]
+
+
+def _known(outcomes: list[T]) -> list[T]:
+    """Learn the claims' meters here, since the event loop, which shows them, has no database."""
+    for each in outcomes:
+        if isinstance(each, Done):
+            for meter in (*each.claim.granted, *each.claim.booked):
+                decimals(meter)
+    return outcomes
 
 
 def _read(group: list[Request[Any]]) -> list[SpendcapError | None]:

@@ -22,6 +22,14 @@ def test_a_claim_its_replay_and_its_settle(api):
             "labels": {"user": "42"},
             "created_at": "2026-03-10T12:00:00Z",
             "expires_at": "2026-03-10T12:15:00Z",
+            "provider": None,
+            "model": None,
+            "cache_read_tokens": 0,
+            "cache_write_tokens": 0,
+            "details": {},
+            "price_context": {},
+            "request_id": None,
+            "priced_by": "stated",
         },
     )
     path = f"/tenants/acme/claims/{made.json()['id']}"
@@ -127,7 +135,11 @@ def test_top_ups_adjustments_meters_and_prices(api):
     [line] = api.get("/tenants/acme/budget?label.user=a").json()["caps"]
     assert (line["cap"], line["topped_up"], line["remaining"]) == ("3", "2", "2.5")
     assert api.put("/meters/credits", {"decimals": 2}).status_code == 201
-    assert api.get("/meters").json()["results"][-1] == {"name": "credits", "decimals": 2}
+    assert api.get("/meters").json()["results"][-1] == {
+        "name": "credits",
+        "decimals": 2,
+        "unit": None,
+    }
     assert api.put("/prices/meta/llama", {"input": "0.2", "output": 1}).status_code == 201
     assert api.get("/prices").json()["results"][0]["model"] == "meta/llama"
     assert api.delete("/prices/meta/llama/").status_code == 204

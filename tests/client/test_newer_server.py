@@ -7,8 +7,9 @@ from spendcap import errors
 from spendcap.client import refusal
 from tests.client.conftest import booked, line, on_the_real_server
 
-# These are keyed by meter or by label, so they have no fields to add to.
+# These are keyed by meter, label or kind of count, so they have no fields to add to.
 MAPS = {"granted", "settled", "overrun", "spent", "labels", "match", "group"}
+MAPS |= {"details", "price_context"}
 ADDED = {"added": {"nested": [1.5, "text", None]}}
 
 

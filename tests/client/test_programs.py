@@ -60,7 +60,9 @@ del acme, claim
 wire.down = False
 assert "django" not in sys.modules
 """)
-    assert (booked(acme)["bytes"], estimated(acme)["output_tokens"]) == (19, 77)
+    assert booked(acme)["bytes"] == 19
+    # A stream that is stopped is estimated from how long it ran, at most at its hold.
+    assert 0 < estimated(acme)["output_tokens"] == booked(acme)["output_tokens"] <= 77
     assert line(acme).held == 0
 
 

@@ -232,7 +232,9 @@ def test_a_lowered_limit_is_one_that_the_provider_accepts(acme, provider):
 
 
 UNMETERED = {
-    "fine_tuning": lambda sdk: sdk.fine_tuning.jobs.create(model=GPT, training_file="f"),
+    "batches": lambda sdk: sdk.batches.create(
+        completion_window="24h", endpoint="/v1/responses", input_file_id="f"
+    ),
     "code_interpreter": lambda sdk: sdk.responses.create(
         model=GPT, input="Hello", tools=[{"type": "code_interpreter", "container": "c"}]
     ),

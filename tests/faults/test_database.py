@@ -78,10 +78,12 @@ def test_idle_connections_outlive_a_restart_with_no_failed_request(site, postgre
 
 @pytest.mark.postgres
 def test_a_lock_held_too_long_gives_503(site, postgres):
-    traffic = Traffic(site, site.admin_key, [site.web.url])
-    with traffic.running(callers=2), psycopg.connect(postgres.url()) as outsider:
-        outsider.execute("SELECT FROM spendcap_tenant FOR UPDATE")
-        assert "lock was held too long" in traffic.call("POST", "/claims", ONE).json()["detail"]
+    # Behind another waiter, the front's own deadline may come first, with another message.
+    traffic, alone = (Traffic(site, site.admin_key, [site.web.url]) for _ in range(2))
+    with closing(alone.http), traffic.running(callers=2), psycopg.connect(postgres.url()) as other:
+        other.execute("SELECT FROM spendcap_tenant FOR UPDATE")
+        assert "lock was held too long" in alone.call("POST", "/claims", ONE).json()["detail"]
+        wait_for(lambda: traffic.unanswered["unavailable"], "a 503 for those in mid-traffic")
 
 
 @pytest.mark.sqlite

@@ -15,6 +15,7 @@ from spendcap.api.routes import ROUTES
 from spendcap.front import Front, claims, writer
 from spendcap.ledger import claims as ledger
 from spendcap.models import Claim
+from spendcap.models.meters import decimals
 from spendcap.reports.metrics import metrics_text
 from tests.harness.front import call, no_django
 from tests.services.helpers import dollar_cap, spend, stands
@@ -89,6 +90,19 @@ async def until(condition):
 def test_the_front_takes_exactly_the_routes_that_write_claims():
     paths = {f"/{path}" for tag, path, view in ROUTES if tag == "claims" and hasattr(view, "post")}
     assert paths == {f"/{path}" for _, path, _ in ROUTES if re.fullmatch(claims.PATH, f"/{path}")}
+
+
+def test_a_claim_is_shown_with_a_meter_that_this_process_has_not_met(callers):
+    services.put_meter("credits", decimals=2)
+    one, other = (services.claim("a", amounts={"credits": "1.5"}).id for _ in range(2))
+    decimals.cache_clear()
+    [settled] = callers.together(callers.post("a", f"claims/{one}/settle"))
+    decimals.cache_clear()
+    [batch] = callers.together(
+        callers.post("a", "batch", operations=[{"op": "release", "id": str(other)}])
+    )
+    assert settled["granted"] == batch["results"][0]["body"]["granted"]
+    assert settled["granted"]["credits"] == "1.5"
 
 
 def test_tenants_share_one_commit_and_each_gets_its_own_answer(callers, commits):
