@@ -4,7 +4,18 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import billing, bills, claims, gateway, idle, people, stalls, statements, transport
+from benchmarks import (
+    billing,
+    bills,
+    claims,
+    dashboard,
+    gateway,
+    idle,
+    people,
+    stalls,
+    statements,
+    transport,
+)
 from benchmarks.bench import Bench
 from tests.harness.postgres import Postgres
 
@@ -21,6 +32,7 @@ GROUPS = {
     "neighbours": claims.neighbours,
     "bills": bills.month,
     "statements": statements.statements,
+    "pages": dashboard.pages,
     "overrides": people.overrides,
     "erasure": people.erasure,
     "sqlite": claims.sqlite,

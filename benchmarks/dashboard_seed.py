@@ -3,7 +3,7 @@
 usage: python -m benchmarks.dashboard_seed TENANTS ENTRIES PATH...
 
 Tenants, claims, entries and counters are written in bulk, and the rollups are folded. It
-prints a staff session, and the number of queries that each path takes.
+prints a staff session, the id that stands for {claim}, and the number of queries of each path.
 """
 
 import json
@@ -134,19 +134,22 @@ def main(tenants: int, entries: int, paths: list[str]) -> None:
     from django.test import Client
     from django.test.utils import CaptureQueriesContext
 
+    from spendcap.models import Claim
     from spendcap.standalone.first_start import migrate
 
     migrate()
     rate = fill(tenants, entries)
     client, queries = Client(headers={"Host": "localhost"}), {}
     client.force_login(User.objects.create_superuser("bench"))
+    claim = str(Claim.objects.filter(tenant__slug="tenant-0").latest("created_at").pk)
     for path in paths:
         connection.queries_log.clear()
         with CaptureQueriesContext(connection) as captured:
-            client.get(path)
+            client.get(path.format(claim=claim))
         queries[path] = len(captured)
     session = client.cookies["sessionid"].value
-    print(json.dumps({"session": session, "queries": queries, "folded_per_second": rate}))
+    found = {"session": session, "claim": claim, "queries": queries, "folded_per_second": rate}
+    print(json.dumps(found))
 
 
 if __name__ == "__main__":

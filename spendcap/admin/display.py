@@ -93,8 +93,11 @@ def amount_column(title: str, field: str, meter: Column = lambda row: row.meter)
     return column(title, show)
 
 
-def moment_column(title: str, field: str) -> Any:
-    return column(title, lambda row: _unbroken(moment(getattr(row, field), row), "moment"), field)
+def moment_column(title: str, field: str, if_empty: str = "") -> Any:
+    def show(row: Any) -> str:
+        return _unbroken(moment(getattr(row, field), row), "moment") or if_empty
+
+    return column(title, show, field)
 
 
 def labels_column() -> Any:

@@ -11,6 +11,7 @@ from django.utils.html import format_html_join
 from spendcap.admin import display
 from spendcap.admin.files import EntryFilesAdmin
 from spendcap.admin.lists import LabelFilter, LongListAdmin, MeterFilter, TenantFilter, TypedFilter
+from spendcap.dashboard.access import dashboard_url
 from spendcap.errors import InvalidError
 from spendcap.models import Claim, Counter, Entry
 from spendcap.rules.amounts import USD
@@ -102,7 +103,10 @@ class ClaimAdmin(LongListAdmin):
     def links(self, request: HttpRequest, obj: Claim) -> dict[str, str]:
         # The tenant and the time are what an index can find them by.
         query: Any = {"tenant": obj.tenant.slug, "at": obj.created_at.isoformat(), "claim": obj.pk}
-        return {"Entries": self.url(request, "entry", **query)}
+        return {
+            "Dashboard": dashboard_url("claim", obj.tenant.slug, obj.pk),
+            "Entries": self.url(request, "entry", **query),
+        }
 
 
 @admin.register(Entry)
@@ -141,7 +145,9 @@ class CounterAdmin(LongListAdmin):
     window_ends = display.column(
         "window ends",
         lambda row: (
-            "never" if row.tally.window == LIFETIME else display.moment(row.tally.window_end, row)
+            "never"
+            if row.tally.window == LIFETIME
+            else display.moment(row.tally.window_end, row.tally)
         ),
     )
 

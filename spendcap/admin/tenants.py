@@ -8,7 +8,6 @@ from django.contrib import admin, messages
 from django.contrib.auth import get_user_model
 from django.db.models import PROTECT, QuerySet, Sum
 from django.http import HttpRequest
-from django.urls import NoReverseMatch, reverse
 from django.utils.html import format_html
 
 from spendcap import services
@@ -18,7 +17,7 @@ from spendcap.admin.caps import CapInline, as_typed, may_see_caps, require_lifti
 from spendcap.admin.fields import text_input
 from spendcap.admin.files import CapFilesAdmin
 from spendcap.admin.forms import ServiceForm
-from spendcap.dashboard.access import actor
+from spendcap.dashboard.access import actor, dashboard_url
 from spendcap.errors import InvalidError
 from spendcap.models import Cap, Plan, Tenant
 from spendcap.models.base import choices
@@ -204,12 +203,8 @@ class TenantAdmin(CapFilesAdmin, ServiceAdmin):
         return display.badge(*(("frozen", "danger") if tenant.frozen else ("active", "good")))
 
     def links(self, request: HttpRequest, obj: Tenant) -> dict[str, str]:
-        try:
-            dashboard = reverse("spendcap:tenant", kwargs={"slug": obj.slug})
-        except NoReverseMatch:  # a host need not include our URLs
-            dashboard = ""
         return {
-            "Dashboard": dashboard,
+            "Dashboard": dashboard_url("tenant", obj.slug),
             "New key": self.url(request, "apikey", "add", tenant=obj.pk),
             "Adjust": self.url(request, "adjustment", "add", tenant=obj.pk),
             "Tariff": self.url(request, "tariff", tenant=obj.slug)

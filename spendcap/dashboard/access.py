@@ -124,6 +124,13 @@ def admin_url(name: str, *args: object) -> str | None:
         return None
 
 
+def dashboard_url(name: str, *args: object) -> str:
+    try:
+        return reverse(f"spendcap:{name}", args=args)
+    except NoReverseMatch:  # nor need it include our URLs
+        return ""
+
+
 def actor(request: HttpRequest) -> str:
     """Who the audit trail puts a change down to."""
     return f"user {request.user.get_username()}"

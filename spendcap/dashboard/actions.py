@@ -235,4 +235,7 @@ def _done(request: HttpRequest, tenant: Tenant, message: str, *warnings: str) ->
 
 
 def _back(request: HttpRequest, tenant: Tenant) -> HttpResponse:
+    if number := request.POST.get("list_page"):  # sent from the list of top-ups
+        view = view_of(request, page="" if number == "1" else number)
+        return redirect(reverse("spendcap:top-ups", args=[tenant.slug]) + view)
     return redirect(reverse("spendcap:tenant", args=[tenant.slug]) + view_of(request))

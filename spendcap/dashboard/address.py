@@ -32,8 +32,7 @@ def chosen_labels(request: HttpRequest) -> tuple[dict[str, str], str]:
 
 def narrowed(request: HttpRequest, labels: Mapping[str, str | None], /, **more: str) -> str:
     """`view_of` with these labels chosen too. None takes a choice back."""
-    chosen = {**chosen_labels(request)[0], **labels}
-    where = [f"{key}={value}" for key, value in chosen.items() if value is not None]
+    where = _where({**chosen_labels(request)[0], **labels})
     return view_of(request, **(more if where else more | {"read": ""}), where=where)
 
 
@@ -42,11 +41,17 @@ def view_of(request: HttpRequest, **more: str | list[str]) -> str:
     query = QueryDict(mutable=True)
     for name, values in request.GET.lists():
         if name in VIEW and name not in more:
-            query.setlist(name, values)
+            # What was mistyped stays behind, with its message.
+            query.setlist(name, _where(chosen_labels(request)[0]) if name == "where" else values)
     for name, value in more.items():
         if value:
             query.setlist(name, [value] if isinstance(value, str) else value)
-    return f"?{query.urlencode()}" if query else ""
+    text = query.urlencode()
+    return text and f"?{text}"
+
+
+def _where(labels: Mapping[str, str | None]) -> list[str]:
+    return [f"{key}={value}" for key, value in labels.items() if value is not None]
 
 
 def after_sign_in(request: HttpRequest) -> str:

@@ -79,19 +79,26 @@ def _dollars(claim: Claim) -> dict[str, Any]:
 
 
 def _charge(claim: Claim, sight: Sight) -> dict[str, Any] | None:
-    """With no `steps` if the caller stated it."""
+    """It has `steps` only if it `follows` from the tariff's rates."""
     terms, amounts = claim.tariff, dict(claim.settled or claim.granted)
     if terms is None or terms.meter not in amounts or not sight.sees(terms.meter):
         return None
     if claim.usage.failed:
         amounts.pop(ATTEMPTS, None)  # a failed call's are free
     total, steps = amounts[terms.meter], []
-    stated = terms.charge(amounts) != total
-    for meter, weight in () if stated else dollars_first(sight.amounts(terms.weights)):
+    follows = terms.charge(amounts) == total
+    for meter, weight in dollars_first(sight.amounts(terms.weights)) if follows else ():
         if count := amounts.get(meter):
             rate = Fraction(weight, terms.per)
             steps.append(Step(meter, count, rate * 10 ** decimals(meter), 1, rate * count))
     # Where cost is hidden, so is its rate. Only what they come to is shown.
-    hidden = not (stated or sight.sees(USD)) and terms.weights.get(USD) and amounts.get(USD)
+    hidden = follows and not sight.sees(USD) and terms.weights.get(USD) and amounts.get(USD)
     rest = total - sum(step.units for step in steps) if hidden else None
-    return {"meter": terms.meter, "total": total, "stated": stated, "steps": steps, "rest": rest}
+    return {
+        "meter": terms.meter,
+        "total": total,
+        "follows": follows,
+        "stated": terms.stated or terms.meter in claim.usage.amounts,
+        "steps": steps,
+        "rest": rest,
+    }

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, TypeVar
 
-from django.db.models import CharField, Model, QuerySet, Value
+from django.db.models import CharField, Model, QuerySet, Sum, Value
 from django.db.models.fields.json import KT
 from django.db.models.functions import Coalesce, NullIf
 from django.db.models.lookups import Exact
@@ -104,6 +104,12 @@ class Narrowing:
         if "model" in labels and rows.model in _MODELS:
             rows = rows.filter(Exact(_MODELS[rows.model], labels.pop("model")))
         return with_labels(rows, labels)
+
+    def mixed_refusals(self) -> int:
+        """Refused calls that may have had the chosen labels, but were counted without any."""
+        start, end = self.scope.window
+        rows = self.tenant.refusals.filter(minute__gte=start, minute__lt=end, shadow=False)
+        return int(rows.filter(label_set=MIXED).aggregate(sum=Sum("count", default=0))["sum"])
 
     def _about_caps(self, rows: QuerySet[M]) -> QuerySet[M]:
         """These have no labels, and go by their cap and its `per` value."""

@@ -27,6 +27,7 @@ from spendcap.rules.human_input import write_number
 _ROWS_PER_CHUNK = 500
 
 _ENTRY = ("id", "tenant", "at", "booked_at", "kind", "meter", "amount", "estimated", "priced_as")
+_DAY = ("time_zone", "local_day")
 
 
 def caps_csv(tenants: QuerySet[Tenant], sight: Sight = EVERYTHING) -> Iterator[str]:
@@ -57,7 +58,7 @@ def entries_csv(entries: QuerySet[Entry]) -> Iterator[str]:
             named=True,
         )
     )
-    header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS, "local_day"]
+    header = [*_ENTRY, "labels", "claim", "adjustment", *workings.COLUMNS, *_DAY]
     return as_csv(header, map(_entry_row, stream(rows)))
 
 
@@ -70,11 +71,12 @@ def usage_csv(sums: Iterable[Usage], group_by: Sequence[str] = ()) -> Iterator[s
             each.meter,
             amount(each.amount, each.meter),
             amount(each.estimated, each.meter),
+            each.time_zone,
             each.local_day,
         ]
         for each in sums
     )
-    return as_csv(["start", *group_by, "meter", "amount", "estimated", "local_day"], rows)
+    return as_csv(["start", *group_by, "meter", "amount", "estimated", *_DAY], rows)
 
 
 def download(chunks: Iterator[str], filename: str, *, bom: bool = True) -> StreamingHttpResponse:
@@ -149,6 +151,7 @@ def _entry_row(entry: Any) -> list[object]:
         entry.claim,
         entry.adjustment,
         *workings.cells(entry),
+        entry.tenant__time_zone,
         entry.at.astimezone(ZoneInfo(entry.tenant__time_zone)).date(),
     ]
 

@@ -41,7 +41,8 @@ class Usage(NamedTuple):
     group: dict[str, str | None]
     amount: int
     estimated: int  # the part of `amount` that nobody confirmed
-    local_day: date | None  # of `start`, in the calendar's zone
+    local_day: date | None  # of `start`
+    time_zone: str  # the calendar's, which `local_day` is in
 
 
 def find_entries(
@@ -98,7 +99,7 @@ def usage(
                 amount += read_sum("all", part)
                 estimated += read_sum("guess", part)
             day = start.astimezone(ZoneInfo(calendar.time_zone)).date() if start else None
-            yield Usage(start, meter, group, amount, estimated, day)
+            yield Usage(start, meter, group, amount, estimated, day, calendar.time_zone)
 
     return sums()
 

@@ -1,4 +1,7 @@
-"""Chromium, on `spendcap demo`: a real server with a month of data on every page."""
+"""Chromium, on `spendcap demo`: a real server with a month of data on every page.
+
+The demo keeps to SQLite. For the run on PostgreSQL, its data is copied there and served.
+"""
 
 import os
 import re
@@ -14,14 +17,27 @@ WIDE, NARROW = {"width": 1280, "height": 800}, {"width": 360, "height": 740}
 # The "region" rule is slow, and what it finds is never serious.
 AXE = {"resultTypes": ["violations"], "selectors": False, "rules": {"region": {"enabled": False}}}
 
+FILL = "from spendcap.standalone.management.commands.demo import Command; Command()._fill('')"
+
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
+    """A server, with the `welcome` that names its passwords."""
     folder = tmp_path_factory.mktemp("demo")
+    if os.environ.get("DATABASE_URL"):
+        with Install(folder, DATABASE_URL="", REDIS_URL="") as source:
+            welcome = source.run("shell", "--command", FILL).stdout
+        with Install(folder, SPENDCAP_DEMO="1") as install:
+            install.run("copydb", folder / "data/db.sqlite3")
+            server = install.serve()
+            server.welcome = welcome
+            yield server
+        return
     with Install(folder, DATABASE_URL=f"sqlite:///{folder}/real.sqlite3") as install:
         server = Server(install, None, free_port(), {}, command="demo")
         install.servers.append(server)
         server.wait_until_up()
+        server.welcome = server.output
         yield server
 
 
@@ -52,11 +68,12 @@ def page(browser, demo):
 def sign_in(page, demo):
     page.goto("/")
     page.get_by_label("Username").fill("admin")
-    page.get_by_label("Password").fill(demo.password)
+    page.get_by_label("Password").fill(re.search(r"Password +(\S+)", demo.welcome)[1])
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", name="Overview")).to_be_visible()
 
 
+@pytest.mark.sqlite
 def test_the_demo_keeps_to_its_own_folder_and_runs_once(demo):
     folder = demo.install.folder
     assert (folder / "demo-data/db.sqlite3").exists()
@@ -80,7 +97,7 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
     remove.click()
     page.locator("[name=_save]").click()
 
-    api = demo.api(re.search(r"API: (\S+)", demo.output)[1])
+    api = demo.api(re.search(r"API: (\S+)", demo.welcome)[1])
     claim = api.post("/tenants/walk/claims", json={"amounts": {"usd": 12}}).json()
     api.post(f"/tenants/walk/claims/{claim['id']}/settle", json={"amounts": {"usd": 10}})
     too_much = {"amounts": {"usd": 20}}
@@ -127,6 +144,26 @@ def test_from_a_cap_in_the_admin_to_a_top_up(page, demo):
     page.context.clear_cookies()
     page.clock.fast_forward(16_000)
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+
+
+def test_from_a_model_down_to_a_claim_by_keyboard(page, demo):
+    sign_in(page, demo)
+    page.locator("#models").get_by_role("link", name="gpt-4o", exact=True).press("Enter")
+    page.locator("#tenants").get_by_role("link", name="Acme Research").press("Enter")
+    row = page.locator("#labels tbody tr").first
+    figure = row.locator(".num span").first.inner_text()
+    row.get_by_role("link").press("Enter")
+    expect(page.locator(".chip")).to_have_count(2)
+    expect(page.locator("#total")).to_have_text(figure)
+    page.get_by_label("Label to narrow by").fill("feature=chat")
+    page.keyboard.press("Enter")
+    expect(page.locator(".chip")).to_have_count(3)
+    page.locator("#spend-chart .column").filter(has_not_text="$0.00").last.click()
+    expect(page.locator("#figures summary")).to_contain_text("Figures by hour")
+    page.locator("#claims td.main a").first.press("Enter")
+    expect(page.locator("#dollars")).to_contain_text("At the listed price of gpt-4o")
+    page.locator(".back").press("Enter")
+    expect(page.locator(".chip")).to_have_count(3)
 
 
 def test_the_admin_applies_all_that_is_typed_and_sends_a_form_once(page, demo):
@@ -182,7 +219,16 @@ def test_every_page_is_accessible_and_fits_a_phone(page, demo):
     page.get_by_role("link", name="Judge").click()
     expect(page.get_by_text("5 of 5")).to_be_visible()
     check()
-    for path in ("/margins/", "/tenants/pebble/", "/tenants/pebble/statements/"):
+    for path in (
+        "/spend/?provider=openai",
+        "/tenants/pebble/?where=model=gpt-4o&where=user=user-01",
+    ):
+        assert page.goto(path).ok
+        check()
+    page.locator("#claims td.main a").first.click()
+    expect(page.locator("#charge")).to_be_visible()
+    check()
+    for path in ("/margins/", "/bills/", "/tenants/pebble/", "/tenants/pebble/statements/"):
         assert page.goto(path).ok
         check()
     page.locator("tbody a").nth(1).click()

@@ -122,3 +122,12 @@ def test_a_form_that_is_sent_after_the_sign_in_expired_says_so(boss, path, lands
     assert (back.wsgi_request.path, back.wsgi_request.GET["range"]) == (lands_on, "7d")
     assert banners(back) == [says]
     assert not (Tenant.objects.get().frozen or TopUp.objects.exists())
+
+
+def test_ending_a_top_up_in_its_list_leads_back_to_that_list(boss, acme):
+    dollar_cap(10)
+    made, _ = services.top_up("acme", "limit", amount=3, reason="more")
+    field = '<input type="hidden" name="list_page" value="1">'
+    assert (field in boss.html(f"{PAGE}top-ups/"), field in boss.html(PAGE)) == (True, False)
+    answer = boss.post(f"{PAGE}top-ups/{made.pk}/end/?range=7d", {"list_page": "1"})
+    assert answer.url == f"{PAGE}top-ups/?range=7d"

@@ -10,6 +10,8 @@ import pytest
 from spendcap import services
 from spendcap.dashboard import narrowing
 from spendcap.ledger import rollups
+from spendcap.models import Refusal
+from spendcap.models.events import MIXED
 from tests.dashboard.pages import make_job, text_of
 from tests.services.helpers import claim, dollar_cap, refused, spend
 
@@ -96,6 +98,18 @@ def test_caps_and_lists_are_narrowed(boss, acme, clock):
         assert [row["amount"] for row in rows if row["meter"] == "usd"] == ["2"]
 
 
+def test_refusals_that_lost_their_labels_are_owned_up_to(boss):
+    dollar_cap(1)
+    assert refused(2, labels=ANN)
+    Refusal.objects.update(label_set=MIXED, labels={})
+    for view in ("user=ann", "user="):
+        page = boss.read(f"{PAGE}?where={view}")
+        assert ("0 refused" in page, "1 more call may have had these labels" in page) == (
+            True,
+            True,
+        )
+
+
 def test_a_cap_a_day_and_an_estimate_lead_to_what_they_are_made_of(boss, clock):
     services.put_tenant("acme", time_zone="Asia/Tokyo")
     dollar_cap(10, per="user")
@@ -132,6 +146,7 @@ def test_a_mistyped_label_stays_in_its_box(boss, typed):
     page = boss.get(PAGE, asked).text
     assert "That was not applied" in page
     assert unescape(re.search(r'value="([^"]*)" aria-invalid', page)[1]) == typed
+    assert link(page, "Every entry") == f"{PAGE}entries.csv?where=team%3Dred"
     assert boss.get(f"{PAGE}entries.csv", asked).status_code == 400
 
 

@@ -47,6 +47,7 @@ def test_entries_come_oldest_first_and_a_negative_amount_stays_a_number(api, acm
         "adjustment": "",
         **dict.fromkeys(workings.COLUMNS, ""),
         "priced_by": "stated",
+        "time_zone": "UTC",
         "local_day": "2026-03-10",
     }
     assert (second["amount"], second["at"]) == ("-0.25", "2026-03-10T12:00:00.000007Z")
@@ -91,9 +92,9 @@ def test_usage_has_a_column_for_each_group_and_the_tenants_own_days(api, acme, c
         services.spend("acme", amounts={"usd": 1}, labels={"user": user})
     path = "/tenants/acme/usage.csv?interval=day&group_by=label.user&meter=usd"
     assert text_of(api.get(path)).splitlines() == [
-        "start,label.user,meter,amount,estimated,local_day",
-        "2026-03-09T15:00:00Z,ann,usd,2,0,2026-03-10",
-        "2026-03-09T15:00:00Z,bob,usd,1,0,2026-03-10",
+        "start,label.user,meter,amount,estimated,time_zone,local_day",
+        "2026-03-09T15:00:00Z,ann,usd,2,0,Asia/Tokyo,2026-03-10",
+        "2026-03-09T15:00:00Z,bob,usd,1,0,Asia/Tokyo,2026-03-10",
     ]
 
 
@@ -112,6 +113,7 @@ def test_the_last_column_has_the_day_that_the_tenants_page_shows(api, clock, adm
     services.spend("acme", amounts={"usd": 3}, at="2026-02-28T16:00:00Z", force=True)
     rows = rows_of(admin_client.get(path, headers={"Authorization": f"Bearer {api.secret}"}))
     assert {list(row.items())[-1] for row in rows} == {("local_day", "2026-03-01")}
+    assert {row["time_zone"] for row in rows} == {"Asia/Tokyo"}
 
 
 @pytest.mark.parametrize("name", ["entries", "usage", "caps"])

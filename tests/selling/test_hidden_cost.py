@@ -70,7 +70,8 @@ def names(clock):
     )
     services.top_up("acme", "limit", amount="1.777", reason="More")
     services.adjust("acme", amounts={"usd": "-0.777"}, reason="Refund of $0.777")
-    services.adjust("acme", amounts={"usd": "0.777", "attempts": 1}, reason="A lost call")
+    # This much gives the tenant's total a 777 too.
+    services.adjust("acme", amounts={"usd": "1.0000777", "attempts": 1}, reason="A lost call")
     ann = {"labels": {"user": "ann"}}
     services.spend("acme", model="own", amounts={"input_tokens": 10**6}, **ann)
     rollups.fold()

@@ -65,7 +65,7 @@ class CreditAdmin(AddOnlyAdmin):
     created = display.moment_column("added at", "created_at")
     added = display.column("amount", lambda row: display.quantity(row.amount, row.meter))
     left = display.column("remaining", lambda row: display.quantity(row.remaining, row.meter))
-    expires = display.column("expires", lambda row: display.moment(row.expires_at, row) or "never")
+    expires = display.moment_column("expires", "expires_at", "never")
     state = display.column("state", lambda row: display.badge(*state_of(row)))
     why = display.column("reason", lambda row: row.why)
 
