@@ -1,5 +1,6 @@
 """Claims, spends, settles, releases, extends and batches, read on the event loop."""
 
+from functools import partial
 from time import perf_counter
 
 from spendcap import conf
@@ -31,13 +32,14 @@ class Claims:
     ) -> None:
         try:
             authorization = header(scope, b"authorization") or ""
-            if int(header(scope, b"content-length") or MAX_BODY_BYTES) > SMALL_BODY_BYTES:
-                # A stranger's body gets no memory. A small one is read all the same, since an
-                # answer that leaves it unread costs the connection.
-                await self._writer.authenticate(bearer_secret(authorization))
-            async with self._bodies.read(scope, receive) as raw:
-                secret = bearer_secret(authorization)
-                reply = await self._write(path, secret, header(scope, b"idempotency-key"), raw)
+            write = partial(self._write, path, authorization, header(scope, b"idempotency-key"))
+            if int(header(scope, b"content-length") or MAX_BODY_BYTES) <= SMALL_BODY_BYTES:
+                # Even a stranger's, since an answer that leaves a body unread costs the connection.
+                reply = await write(await self._bodies.read_small(receive))
+            else:
+                await self._writer.authenticate(bearer_secret(authorization))  # before any memory
+                async with self._bodies.read(scope, receive) as raw:
+                    reply = await write(raw)
         except HungUpError:
             return
         except Exception as error:
@@ -45,7 +47,7 @@ class Claims:
         await respond(send, reply)
 
     async def _write(
-        self, path: dict[str, str], secret: str, key: str | None, raw: bytes
+        self, path: dict[str, str], authorization: str, key: str | None, raw: bytes
     ) -> wire.Answer:
         tenant, action = path["tenant"], path["change"] or path["new"].removesuffix("s")
 
@@ -55,10 +57,10 @@ class Claims:
             return operations.read(caller, tenant, action, wire.parse(raw), name, prices)
 
         large = action == "batch" or len(raw) > SMALL_BODY_BYTES
-        write = self._writer.write_aside if large else self._writer.write
+        request = Request(tenant, bearer_secret(authorization), read, len(raw))
         began = perf_counter()
         try:
-            asked, outcomes = await write(Request(tenant, secret, read, len(raw)))
+            asked, outcomes = await self._writer.write(request, large=large)
         finally:
             LATENCY[action].observe(perf_counter() - began)
         return asked.answer(outcomes)

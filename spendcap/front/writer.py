@@ -5,32 +5,29 @@ request, goes to the side threads, where tenants take turns.
 """
 
 import asyncio
-from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from spendcap.db.connections import drop_dead_connection
 from spendcap.db.outages import DATABASE_DOWN
-from spendcap.errors import SpendcapError, UnavailableError
+from spendcap.errors import SpendcapError
 from spendcap.front.lanes import Lane
+from spendcap.front.places import Places
 from spendcap.ledger import groups
 from spendcap.ledger.claims import Done, Outcome
 from spendcap.ledger.prices import StoredPrices, price_list
 from spendcap.models.meters import decimals
-from spendcap.reports.front_metrics import GROUP_SIZE, WAITING
+from spendcap.reports.front_metrics import GROUP_SIZE
 from spendcap.rules.operations import Operation
 from spendcap.setup.keys import Caller, authenticate_all
 
-DEADLINE_SECONDS = 5
-# Places in the queue. A request takes one, and one more for each 16 KiB of its body.
-PLACES, PLACES_OF_ONE, BYTES_PER_PLACE = 10_000, 2_000, 16 * 1024
 _GROUP = 256
 _SIDE_THREADS, _SIDE_GROUP = 4, 8
 # Between the tries at a tenant that the group had to leave out.
+
 _PAUSES = (0.001, 0.002, 0.004, 0.008)
 
 
@@ -68,31 +65,13 @@ class Writer:
         self._side_threads = ThreadPoolExecutor(_SIDE_THREADS, "spendcap-side")
         self._lane = Lane(partial(in_thread, self._thread, _commit), most=_GROUP)
         self._side_lanes: dict[str, Lane[Sequence[Operation], Any]] = {}
-        self._places: Counter[tuple[str, str]] = Counter()
-        self._taken = 0
+        self._places = Places()
 
-    async def write(self, request: Request[A]) -> tuple[A, list[Outcome]]:
-        """For a request of one operation. It returns once that is committed."""
-        async with self._place(request.secret, request.tenant, request.size):
-            outcome = await self._lane.join(request)
-            for pause in _PAUSES:
-                if outcome is not None:
-                    break
-                await asyncio.sleep(pause)
-                outcome = await self._lane.join(request)
-            if request.asked is None:
-                raise outcome  # type: ignore[misc]  # from its key or its body
-            if outcome is not None:
-                return request.asked, [outcome]
-            return request.asked, await self._aside(request.tenant, request.asked.operations)
-
-    async def write_aside(self, request: Request[A]) -> tuple[A, list[Outcome]]:
-        """`write` for a request that is too large for others to wait for."""
-        async with self._place(request.secret, request.tenant, request.size):
-            [error] = await in_thread(self._side_threads, _read, [request])
-            if request.asked is None:
-                raise error  # type: ignore[misc]
-            return request.asked, await self._aside(request.tenant, request.asked.operations)
+    async def write(self, request: Request[A], *, large: bool = False) -> tuple[A, list[Outcome]]:
+        """It returns once the request is committed. A `large` one is not for others to wait for,
+        and any other has one operation."""
+        work = partial(self._write_aside if large else self._write, request)
+        return await self._places.hold((request.secret, request.tenant), request.size, work)
 
     async def authenticate(self, secret: str) -> Caller:
         return await self.look_up(secret, lambda caller: caller)
@@ -100,11 +79,29 @@ class Writer:
     async def look_up(self, secret: str, work: Callable[[Caller], T]) -> T:
         """Check a key, and do a little `work` for it on the writer's thread."""
         request = Request("", secret, lambda caller, _: _Found(work(caller)))
-        async with self._place(secret):
-            error = await self._lane.join(request)
+        error = await self._places.hold((secret, ""), 0, partial(self._lane.join, request))
         if request.asked is None:
             raise error  # type: ignore[misc]
         return request.asked.value
+
+    async def _write(self, request: Request[A]) -> tuple[A, list[Outcome]]:
+        outcome = await self._lane.join(request)
+        for pause in _PAUSES:
+            if outcome is not None:
+                break
+            await asyncio.sleep(pause)
+            outcome = await self._lane.join(request)
+        if request.asked is None:
+            raise outcome  # type: ignore[misc]  # from its key or its body
+        if outcome is not None:
+            return request.asked, [outcome]
+        return request.asked, await self._aside(request.tenant, request.asked.operations)
+
+    async def _write_aside(self, request: Request[A]) -> tuple[A, list[Outcome]]:
+        [error] = await in_thread(self._side_threads, _read, [request])
+        if request.asked is None:
+            raise error  # type: ignore[misc]
+        return request.asked, await self._aside(request.tenant, request.asked.operations)
 
     async def _aside(self, tenant: str, operations: Sequence[Operation]) -> list[Outcome]:
         if tenant not in self._side_lanes:
@@ -117,29 +114,6 @@ class Writer:
         if isinstance(outcomes, SpendcapError):
             raise outcomes
         return list(outcomes)
-
-    @asynccontextmanager
-    async def _place(self, secret: str, tenant: str = "", size: int = 0) -> AsyncIterator[None]:
-        """Counted by key and tenant together, so that a stranger cannot fill a tenant's share."""
-        whose, places = (secret, tenant), 1 + size // BYTES_PER_PLACE
-        if self._taken + places > PLACES or self._places[whose] + places > PLACES_OF_ONE:
-            raise UnavailableError("too many requests are waiting; try again", retry_after=1)
-        self._count(whose, places)
-        try:
-            async with asyncio.timeout(DEADLINE_SECONDS):
-                yield
-        except TimeoutError:
-            reason = f"the database did not answer in {DEADLINE_SECONDS} s; it is safe to retry"
-            raise UnavailableError(reason, retry_after=1) from None
-        finally:
-            self._count(whose, -places)
-
-    def _count(self, whose: tuple[str, str], places: int) -> None:
-        self._taken += places
-        self._places[whose] += places
-        if not self._places[whose]:
-            del self._places[whose]
-        WAITING.set(self._taken)
 
 
 async def in_thread(threads: ThreadPoolExecutor, work: Callable[[Any], T], argument: Any) -> T:

@@ -88,4 +88,6 @@ def test_a_download_holds_what_the_filters_leave(ada, acme, clock):
     ]
     entries = "entry/?tenant=other&meter=usd"
     assert [row.split(",")[6] for row in download(ada, entries, "Download entries")] == ["2", "3"]
-    assert download(ada, entries, "Download usage") == ["2026-03-09T15:00:00Z,other,,usd,5,0"]
+    assert download(ada, entries, "Download usage") == [
+        "2026-03-09T15:00:00Z,other,,usd,5,0,Asia/Tokyo,2026-03-10"
+    ]

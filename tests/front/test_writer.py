@@ -12,7 +12,7 @@ from django.db import connection, connections
 
 from spendcap import services
 from spendcap.api.routes import ROUTES
-from spendcap.front import Front, claims, writer
+from spendcap.front import Front, claims, places, writer
 from spendcap.ledger import claims as ledger
 from spendcap.models import Claim
 from spendcap.models.meters import decimals
@@ -194,8 +194,8 @@ def test_a_caller_that_hangs_up_takes_nobody_along(callers, commits):
 
 
 def test_past_its_share_of_the_queue_a_tenant_gets_a_quick_503(callers, monkeypatch):
-    monkeypatch.setattr(writer, "PLACES_OF_ONE", 2)
-    monkeypatch.setattr(writer, "PLACES", 4)
+    monkeypatch.setattr(places, "PLACES_OF_ONE", 2)
+    monkeypatch.setattr(places, "PLACES", 4)
     answers = callers.together(*(callers.post(slug) for slug in "aaabcd"))
     assert [answer["http"] for answer in answers] == [201, 201, 503, 201, 201, 503]
     assert answers[2]["headers"]["retry-after"] == "1"
@@ -203,7 +203,7 @@ def test_past_its_share_of_the_queue_a_tenant_gets_a_quick_503(callers, monkeypa
 
 
 def test_every_wait_has_a_deadline(callers, commits, monkeypatch):
-    monkeypatch.setattr(writer, "DEADLINE_SECONDS", 0.05)
+    monkeypatch.setattr(places, "DEADLINE_SECONDS", 0.05)
     commits.go.clear()
     [answer] = callers.together(callers.post("nobody"))
     assert (answer["http"], answer["code"]) == (503, "unavailable")

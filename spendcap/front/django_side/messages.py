@@ -1,7 +1,7 @@
 """A request's body in and its answer out, as ASGI messages. Every wait for the caller ends."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -34,34 +34,37 @@ class Bodies:
     async def read(self, scope: Scope, receive: Receive) -> AsyncIterator[bytes]:
         """The whole body, which counts as held until the block ends."""
         _check_size(int(dict(scope["headers"]).get(b"content-length", 0)))
-        size, pieces = 0, []
+        size = 0
+
+        def take(piece: bytes) -> None:
+            nonlocal size
+            size += len(piece)
+            self._held += len(piece)
+            _check_size(size)
+            if size > SMALL_BODY_BYTES and self._held > MAX_HELD_BYTES:
+                raise UnavailableError("too many uploads are under way", retry_after=5)
+
         try:
-            async for piece in self._pieces(receive):
-                pieces.append(piece)
-                size += len(piece)
-                self._held += len(piece)
-                _check_size(size)
-                if size > SMALL_BODY_BYTES and self._held > MAX_HELD_BYTES:
-                    raise UnavailableError("too many uploads are under way", retry_after=5)
-            body = b"".join(pieces)
-            pieces.clear()
-            yield body
+            yield await self.read_small(receive, take)
         finally:
             self._held -= size
 
-    async def _pieces(self, receive: Receive) -> AsyncIterator[bytes]:
-        deadline, more = asyncio.get_running_loop().time() + self._seconds, True
-        while more:
-            try:
-                async with asyncio.timeout_at(deadline):
+    async def read_small(self, receive: Receive, take: Callable[[bytes], object] = len) -> bytes:
+        """A body whose length is known to be small, or else is watched by `take`."""
+        pieces, more = [], True
+        try:
+            async with asyncio.timeout(self._seconds):
+                while more:
                     message = await receive()
-            except TimeoutError:
-                late = f"body: must arrive within {self._seconds:g} seconds"
-                raise _RequestTimeoutError(late) from None
-            if message["type"] == "http.disconnect":
-                raise HungUpError
-            more = message.get("more_body", False)
-            yield message.get("body", b"")
+                    if message["type"] == "http.disconnect":
+                        raise HungUpError
+                    pieces.append(message.get("body", b""))
+                    take(pieces[-1])
+                    more = message.get("more_body", False)
+        except TimeoutError:
+            late = f"body: must arrive within {self._seconds:g} seconds"
+            raise _RequestTimeoutError(late) from None
+        return b"".join(pieces)
 
 
 def _check_size(size: int) -> None:

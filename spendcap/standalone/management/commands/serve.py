@@ -111,8 +111,8 @@ def _web(address: str, port: int) -> list[str]:
 
 
 def _default_web_processes() -> int:
-    """Few, since the fewer there are, the more claims share a commit. SQLite has one writer."""
-    return 2 if connection.vendor == "postgresql" and (os.cpu_count() or 1) >= 4 else 1
+    """One would leave a core idle, and more would make groups small. SQLite has one writer."""
+    return 2 if connection.vendor == "postgresql" and (os.cpu_count() or 1) > 1 else 1
 
 
 def _part(module: str, *arguments: object) -> list[str]:
