@@ -1,1 +1,7 @@
 """spendcap as a project of its own: settings, URLs, WSGI, Celery and `serve`."""
+
+import gc
+
+# Start-up and a batch each make many small objects that form no cycles. At the default of 700, the
+# collector takes a fifth of their time.
+gc.set_threshold(20_000)

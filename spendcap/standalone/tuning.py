@@ -19,8 +19,6 @@ def tune() -> None:
     signals.request_started.disconnect(close_old_connections)
     signals.request_started.connect(lambda **_: drop_dead_connection(), weak=False)
     signals.request_finished.disconnect(close_caches)
-    # What start-up loaded stays for good, and a batch's many small objects form no cycles.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    gc.freeze()  # what start-up loaded stays for good
     # A thread that holds a tenant's lock should not wait 5 ms for the interpreter after each query.
     sys.setswitchinterval(0.0005)
