@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -25,7 +26,8 @@ from benchmarks.bench import Bench, Site
 from tests.harness.install import Install
 from tests.harness.postgres import Postgres
 
-SIZES = {"small": (100, 10_000), "large": (10_000, 1_000_000)}
+SIZES = {"small": (100, 10_000), "large": (10_000, 1_000_000)}  # tenants and entries
+_FEWEST = (100, 2000)  # with which every page exists
 TARGET = 3
 _TODAY = datetime.now(UTC).date()
 PAGES = {
@@ -62,8 +64,15 @@ class Timing(NamedTuple):
 
 
 def pages(bench: Bench, small: Site) -> None:
-    """The group of `python -m benchmarks`. Its sizes are its own, whatever the options."""
-    timings, _ = measure(bench.postgres, bench.folder / "pages", bench.options.rounds * 5)
+    """The group of `python -m benchmarks`, whose default options give `SIZES`."""
+    counts = bench.options.tenants, bench.options.entries
+    sizes = {
+        size: [
+            max(least, int(count * factor)) for least, count in zip(_FEWEST, counts, strict=True)
+        ]
+        for size, factor in (("small", 0.1), ("large", 10))
+    }
+    timings, _ = measure(bench.postgres, bench.folder / "pages", bench.options.rounds * 5, sizes)
     for name, each in timings.items():
         ratio = f"{each.large_ms / each.small_ms:.1f} times the small case's {each.small_ms:.0f} ms"
         queries = "{1} queries against {0}".format(*each.queries)
@@ -72,12 +81,12 @@ def pages(bench: Bench, small: Site) -> None:
 
 
 def measure(
-    postgres: Postgres | None, folder: Path, rounds: int
+    postgres: Postgres | None, folder: Path, rounds: int, sizes: Mapping[str, Sequence[int]] = SIZES
 ) -> tuple[dict[str, Timing], float]:
     """Each page's medians, and how many entries a second the large case folded."""
     clients, seeded, times = {}, {}, defaultdict(list)
     with ExitStack() as stack:
-        for size, counts in SIZES.items():
+        for size, counts in sizes.items():
             print(f"Writing {counts[0]:,} tenants and {counts[1]:,} entries...", file=sys.stderr)
             url = postgres.create_database(f"pages_{size}") if postgres else ""
             install = stack.enter_context(Install(folder / size, DATABASE_URL=url, REDIS_URL=""))
