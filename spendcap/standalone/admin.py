@@ -38,12 +38,15 @@ def _may_give(request: HttpRequest, permissions: QuerySet[Permission]) -> bool:
 
 def _record(row: User | Group) -> Record:
     if isinstance(row, Group):
-        return {"name": row.name, "permissions": _names(row.permissions.select_related())}
+        return {
+            "name": row.name,
+            "permissions": _names(row.permissions.select_related("content_type")),
+        }
     return {
         **{name: getattr(row, name) for name in ("username", "email", *_FLAGS)},
         "name": row.get_full_name(),
         "groups": sorted(group.name for group in row.groups.all()),
-        "permissions": _names(row.user_permissions.select_related()),
+        "permissions": _names(row.user_permissions.select_related("content_type")),
     }
 
 

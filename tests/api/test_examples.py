@@ -5,7 +5,7 @@ from io import StringIO
 from urllib.parse import urlencode
 
 import pytest
-from django.db import transaction
+from django.db import connection
 from jsonschema_rs import Draft202012Validator
 
 from spendcap import services
@@ -46,11 +46,11 @@ def prefilled(path, operation):
 
 def tried(api, *request):
     """The answer's status and text. What the request did is undone."""
-    before = transaction.savepoint()
+    before = connection.savepoint()
     answer = api.request(*request)
     text = answer.getvalue().decode()
     assert not Plan.objects.filter(default=True, slug="example").exists()
-    transaction.savepoint_rollback(before)
+    connection.savepoint_rollback(before)
     return answer.status_code, text
 
 

@@ -25,8 +25,10 @@ except BudgetExceededError as error:
 IMPORT_ALL = """
 import importlib, pkgutil, spendcap
 for module in pkgutil.walk_packages(spendcap.__path__, "spendcap."):
-    if not module.name.endswith("__main__"):
+    # Each `on_` module is for one library, and is loaded only where that is installed.
+    if not module.name.rpartition(".")[2].startswith(("__main__", "on_")):
         importlib.import_module(module.name)
+spendcap.client.Client("http://spendcap.invalid", "key").instrument().undo()
 """
 HAS_SERVER = "from importlib.util import find_spec; print(bool(find_spec('spendcap.services')))"
 

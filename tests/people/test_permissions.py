@@ -7,7 +7,7 @@ who lacks one of them but has every other there is, so no other can stand in for
 import pytest
 from django.apps import apps
 from django.contrib.auth.models import Group, Permission, User
-from django.db import transaction
+from django.db import connection
 from django.db.models import Q
 
 from spendcap import services
@@ -147,10 +147,10 @@ def test_each_action_needs_just_its_permissions(ids, ada):
 
     def works(staff, url, data):
         """Every change is audited, so that tells whether there was one."""
-        start = transaction.savepoint()
+        start = connection.savepoint()
         assert staff.client.post(url, data).status_code in (200, 302, 403)
         changed = AuditEvent.objects.count() > before
-        transaction.savepoint_rollback(start)
+        connection.savepoint_rollback(start)
         return changed
 
     def works_with(request, permissions=(), groups=()):

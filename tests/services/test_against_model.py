@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from django.db import transaction
+from django.db import connection
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -146,7 +146,7 @@ class Traffic(RuleBasedStateMachine):
     def __init__(self, clock):
         super().__init__()
         self.clock, self.model = clock, Model()
-        self.undo = transaction.savepoint()
+        self.undo = connection.savepoint()
         clock.set("2026-03-28T22:58:30Z")  # Europe changes its clocks in the next night
         for plan in self.model.plans:
             services.put_plan(plan)
@@ -156,7 +156,7 @@ class Traffic(RuleBasedStateMachine):
         services.put_tenant("other", plan="p")
 
     def teardown(self):
-        transaction.savepoint_rollback(self.undo)
+        connection.savepoint_rollback(self.undo)
 
     def pick(self, index):
         return self.model.holds[index % len(self.model.holds)]
@@ -174,12 +174,12 @@ class Traffic(RuleBasedStateMachine):
     def probe(self, user):
         """Claim all that remains, and undo it: reports alone do not show what a claim sees."""
         self.run_beat()
-        undo = transaction.savepoint()
+        undo = connection.savepoint()
         body = {"amounts": {"bytes": 999}, "minimum": {"bytes": 1}, "labels": labels(user)}
         got = outcome(services.claim, **body)
         room = None if got == "budget_exceeded" else got.granted["bytes"]
         assert room == self.model.grant(999, 1, user, self.clock.now)
-        transaction.savepoint_rollback(undo)
+        connection.savepoint_rollback(undo)
 
     @initialize(first=caps, second=caps)
     def start_with_counters(self, first, second):

@@ -11,7 +11,7 @@ from spendcap import errors, services
 from spendcap.db import locks, steps
 from spendcap.ledger import upkeep
 from spendcap.ledger.counting import drafts, tallies
-from spendcap.models import Alert, Cap, Claim, Counter, Entry, Tally
+from spendcap.models import Alert, AuditEvent, Cap, Claim, Counter, Entry, Tally
 from tests.services.helpers import booked, claim, dollar_cap, refused, spend, stands
 from tests.services.test_races import in_processes
 
@@ -182,13 +182,16 @@ def test_a_cap_that_is_summed_again_and_again_under_traffic(catches_up, small_st
     dollar_cap(80, "lifetime")
 
     def work(index):
-        edits = 0
+        edits = spends = 0
         while not refused(1):
             if index < 2:  # two editors, who also share their drafts
                 dollar_cap(80, "lifetime", per=f"label{edits}")
                 edits += 1
             else:
-                services.batch("acme", [{"op": "spend", "amounts": {"usd": 1}}])
+                # Spenders keep pace with the edits, or on SQLite they may fill the cap before any.
+                if spends < 5 * AuditEvent.objects.filter(kind="cap").count():
+                    services.batch("acme", [{"op": "spend", "amounts": {"usd": 1}}])
+                    spends += 1
                 time.sleep(0.01)
             if not catches_up and services.verify():
                 break

@@ -8,7 +8,7 @@ from spendcap.standalone.celery import app
 from tests.harness.install import wait_for
 
 
-def test_every_scheduled_task_exists():
+def test_every_scheduled_task_exists(db):  # Celery runs Django's checks
     app.loader.import_default_modules()
     assert {entry["task"] for entry in BEAT_SCHEDULE.values()} <= set(app.tasks)
 

@@ -34,6 +34,7 @@ A call key with 2 cents to spend at a fake provider. To see a stock SDK refused 
 
 class Command(SpendcapCommand):
     help = "Serve a month of made-up traffic from the folder demo-data, which is made afresh."
+    requires_system_checks = []  # since Django 6.1 they open the database, and so would create it
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("--host", default="127.0.0.1")
@@ -61,6 +62,7 @@ class Command(SpendcapCommand):
     def _fill(self, url: str) -> None:
         self.stdout.write("Writing a month of made-up traffic...")
         self.stdout.flush()
+        self.check()
         first_start.migrate()
         admin, member = first_start.create_first_admin(), secrets.token_urlsafe(15)
         selling.two_months()
