@@ -2,6 +2,5 @@
 
 import gc
 
-# Start-up and a batch each make many small objects that form no cycles. At the default of 700, the
-# collector takes a fifth of their time.
+# Start-up and a batch each make many small objects that form no cycles.
 gc.set_threshold(20_000)
