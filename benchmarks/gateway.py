@@ -29,6 +29,8 @@ _LITELLM_KEY = "sk-only-for-the-benchmark"
 def calls(bench: Bench, site: Site) -> None:
     load = partial(bench.load, site)
     with _upstream(site) as (_, keys):
+        # As for the cycles' keys. The first use of each costs a look-up and a write.
+        load(_plain, keys, seconds=bench.options.seconds * 3)
         bench.compare(
             [
                 ("**cycles**", partial(load, callers.cycles, site.tenants)),
