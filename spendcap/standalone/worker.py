@@ -25,7 +25,8 @@ def _settle_in(**kwargs: Any) -> None:
 def _leave_if_idle(**kwargs: Any) -> None:
     """Celery's own way out sleeps for seconds. A message on its way here only wakes a worker, and
     beat sends another. With work in hand, the supervisor's next signal brings us back here."""
-    if not state.reserved_requests:
+    # Celery 5.6 empties the reserved set as it closes, while tasks still run.
+    if not (state.reserved_requests or state.active_requests):
         for process in active_children():
             process.terminate()
         os._exit(0)
