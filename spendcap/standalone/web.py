@@ -1,13 +1,17 @@
 """The web part of `serve`: `python -m spendcap.standalone.web ADDRESS PORT PROCESSES`."""
 
+import asyncio
 import os
 import resource
 import signal
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeVarTuple
 
+import uvloop
+from granian import loops
 from granian.constants import HTTPModes, Interfaces, Loops
 from granian.http import HTTP1Settings
 from granian.log import LogLevels
@@ -20,6 +24,28 @@ MAX_HEADER_BYTES = 128 * 1024
 HEADER_SECONDS = 30  # to send a request's headers, and so also how long a connection may idle
 
 _STOPS = {signal.SIGINT, signal.SIGTERM}
+Ts = TypeVarTuple("Ts")
+
+
+class _Loop(uvloop.Loop):
+    """Passes exactly one stop on to Granian. uvloop's own handlers miss a signal that comes between
+    two runs of the loop, and Granian freezes at the third, with requests in flight."""
+
+    _stopped = False
+
+    def add_signal_handler(self, sig: int, callback: Callable[[*Ts], object], *args: *Ts) -> None:
+        def stop() -> None:
+            if not self._stopped:
+                self._stopped = True
+                callback(*args)
+
+        signal.signal(sig, lambda *_: self.call_soon_threadsafe(stop))
+
+
+@loops.register(Loops.uvloop)
+def _make_loop() -> _Loop:
+    asyncio.set_event_loop(loop := _Loop())
+    return loop
 
 
 def run(address: str, port: int, processes: int) -> None:

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,13 @@ def _settle_in(**kwargs: Any) -> None:
     gc.freeze()
     # Celery announces every signal there, past any log level. Logs and `print` do not use it.
     sys.__stdout__ = Path(os.devnull).open("w")  # type: ignore[misc]  # noqa: SIM115
+    signals.worker_process_init.connect(partial(_leave_if_orphaned, os.getpid()), weak=False)
+
+
+def _leave_if_orphaned(parent: int, **kwargs: Any) -> None:
+    """Celery has only just tied this pool process to its parent, which may have left before."""
+    if os.getppid() != parent:
+        os._exit(0)
 
 
 @signals.worker_shutting_down.connect
