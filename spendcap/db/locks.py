@@ -17,7 +17,7 @@ from uuid import UUID
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError
-from django.db.models import Value
+from django.db.models import QuerySet, Value
 from django.db.models.expressions import RawSQL
 from django.db.transaction import atomic
 
@@ -25,7 +25,7 @@ from spendcap.db.database import Database, as_json
 from spendcap.db.outages import reaching_database, timed_out
 from spendcap.db.sql import one_of
 from spendcap.errors import NotFoundError
-from spendcap.models import Cap, Job, Tenant
+from spendcap.models import Cap, Job, Tally, Tenant
 from spendcap.models.caps import PLATFORM
 from spendcap.rules.fields import SLUG
 from spendcap.rules.windows import Calendar
@@ -178,6 +178,16 @@ def lock_tenants(slugs: Iterable[str]) -> Iterator[None]:
 def lock_job_row(job_id: UUID) -> Job:
     """The job as it stands once its row is ours. Take its tenant's lock first, if at all."""
     return Job.objects.select_for_update(no_key=True).get(pk=job_id)
+
+
+def lock_draft(drafts: QuerySet[Tally]) -> Tally | None:
+    """The first of these, once no step is adding to it. Take its tenant's lock first."""
+    return drafts.select_for_update(no_key=True).first()
+
+
+def skipping_locked(select: str, postgres: bool) -> str:
+    """That query, locking the rows that are free and leaving out the rest. It never waits."""
+    return f"{select} FOR NO KEY UPDATE SKIP LOCKED" if postgres else select
 
 
 @contextmanager

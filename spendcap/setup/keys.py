@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from spendcap.db import audit, idempotency
 from spendcap.db.database import Database, as_json
-from spendcap.db.locks import transaction
+from spendcap.db.locks import skipping_locked, transaction
 from spendcap.db.sql import one_of
 from spendcap.errors import InvalidError, NotAuthenticatedError, NotFoundError
 from spendcap.models import ApiKey, Plan, Tenant
@@ -92,8 +92,8 @@ def _find(postgres: bool) -> str:
 def _note_use(postgres: bool) -> str:
     """A key whose row is locked is skipped, since no claim should wait for this."""
     ids = f"SELECT id FROM spendcap_apikey WHERE id {one_of('ids', postgres, 'bigint')}"
-    free = " FOR NO KEY UPDATE SKIP LOCKED" if postgres else ""
-    return f"UPDATE spendcap_apikey SET last_used_at = %(now)s WHERE id IN ({ids}{free})"
+    free = skipping_locked(ids, postgres)
+    return f"UPDATE spendcap_apikey SET last_used_at = %(now)s WHERE id IN ({free})"
 
 
 def create_key(

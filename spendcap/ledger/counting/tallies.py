@@ -16,7 +16,7 @@ from msgspec import json
 
 from spendcap.db import counters
 from spendcap.db.database import Database
-from spendcap.db.locks import SlowWorkError
+from spendcap.db.locks import SlowWorkError, lock_draft
 from spendcap.models import Entry, Tally
 from spendcap.models.functions import Member
 from spendcap.reports.sums import Sums, covered, held_sums, window_sums
@@ -154,7 +154,7 @@ def total(scope: Scope) -> int:
 
 def _sum(scope: Scope) -> tuple[Tally | None, dict[str, Sums]]:
     """A draft that is nearly up to date, if there is one, and the sums that it lacks."""
-    draft = scope.drafts().select_for_update(no_key=True).filter(read_at=None).first()
+    draft = lock_draft(scope.drafts().filter(read_at=None))
     if draft and (newest := newest_entry_id()) - draft.through <= MOST_UNDER_LOCK:
         sums = held_sums(*scope)
         later = scope.rows(scope.entries_between(draft.through, newest))
