@@ -56,7 +56,7 @@ def test_small_pages_fit_a_cap_that_is_smaller_than_a_slice(site):
     assert (job.stop_reason, job.spent) == ("completed", {"attempts": 8, "bytes": 800})
 
 
-def test_a_cap_on_the_jobs_labels_stops_a_crawl(site):
+def test_a_cap_on_the_jobs_labels_stops_a_crawl(site, clock):
     cap("attempts", 6, per="user")
     job = run("crawl", urls=[site.tree(30)], labels={"user": "ann"})
     assert (job.stop_reason, job.done, job.spent) == ("budget_exceeded", 5, site_tally(site))
