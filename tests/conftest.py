@@ -6,7 +6,7 @@ from django.db import connection
 from spendcap import services
 from spendcap.models.meters import decimals
 from tests.harness.api import Api
-from tests.harness.clock import Clock
+from tests.harness.clock import Clock, wait_out_midnight
 from tests.harness.install import Install, with_database
 
 # These run last, so that no core is left idle behind one long test.
@@ -39,6 +39,8 @@ def pytest_runtest_setup(item):
         pytest.skip("belongs to the run on SQLite")
     if item.get_closest_marker("redis") and not os.environ.get("REDIS_URL"):
         pytest.skip("needs REDIS_URL")
+    if "clock" not in item.fixturenames:
+        wait_out_midnight()
     decimals.cache_clear()  # meters last for good, except from one test to the next
 
 

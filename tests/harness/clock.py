@@ -1,9 +1,18 @@
 """A clock that tests set, for the process and for PostgreSQL alike."""
 
+import time
 from datetime import UTC, datetime, timedelta
 
 import time_machine
 from django.db import connection
+
+LONGEST_TEST_SECONDS = 120
+
+
+def wait_out_midnight():
+    """Days, weeks and months end then, which would empty a cap in the middle of a test."""
+    if (left := -time.time() % 86_400) < LONGEST_TEST_SECONDS:
+        time.sleep(left)
 
 
 class Clock:
